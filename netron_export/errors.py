@@ -1,0 +1,34 @@
+"""The one exception for bad input, and the import that explains a missing extra."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+
+class ExportError(Exception):
+    """The source, an option or the destination is unusable. The message is one line: cause, then fix.
+
+    >>> try:
+    ...     raise ExportError("model.xml: the file is empty. Save the model again.")
+    ... except ExportError as error:
+    ...     print(error)
+    model.xml: the file is empty. Save the model again.
+    """
+
+
+def first_line(error: BaseException) -> str:
+    """Return another library's error as a phrase that fits into one of our messages."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__
+
+
+def require(module: str, purpose: str, package: str | None = None) -> Any:
+    """Import an optional dependency, or say how to install it."""
+    package = package or module.partition(".")[0]
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        missing = error.name is not None and f"{module}.".startswith(f"{error.name}.")
+        reason = "" if missing else f", which failed to import ({first_line(error)})"
+        raise ExportError(f"{purpose} needs the {package} package{reason}: pip install {package}") from error

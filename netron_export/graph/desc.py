@@ -1,0 +1,227 @@
+"""The descriptions of ports, nodes, edges and graphs.
+
+Readers guarantee, and passes keep, these invariants:
+
+- node ids are unique within a graph;
+- an input port's id is its operand number, in rising order, with gaps where an operand is absent;
+- output port ids are consecutive numbers above those of the inputs;
+- an input port has at most one edge, and none if it holds a constant;
+- no description is changed once a reader or pass has returned it, so graphs may share parts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement
+
+Dim = int | str
+"""A size, -1 where it is unknown, or text: a symbol such as ``batch``, or a range such as ``1..512``."""
+
+Path = tuple[str, ...]
+
+UNRANKED: tuple[Dim, ...] = ("...",)
+
+
+class Tags:
+    """The element names of an IR file.
+
+    >>> Tags.NODE
+    'layer'
+    """
+
+    NET, NODES, EDGES = "net", "layers", "edges"
+    NODE, EDGE, DATA = "layer", "edge", "data"
+    INPUT, OUTPUT, PORT, DIM = "input", "output", "port", "dim"
+
+
+@dataclass(slots=True)
+class Constant:
+    """What is known of a constant tensor beyond its type. Never its learned values."""
+
+    name: str
+    key: str = field(compare=False)
+    """Equal for every use of one stored tensor, so that a shared weight is counted once."""
+    value: tuple[int, ...] | None = None
+    """The numbers of a small integer constant."""
+    bits: int = 0
+    """The width that it was quantized to; 0 if it was not."""
+    overhead: int = 0
+    """The bytes of its scales and zero points."""
+    zero: bool | None = field(default=None, compare=False)
+    """Whether a zero point is all zeros, where the reader could look."""
+
+
+@dataclass(slots=True, init=False)
+class PortDesc:
+    """One input or output of a node, with the type of its tensor.
+
+    >>> port = PortDesc("0", "f32", [1, 3]).as_xml_element()
+    >>> port.get("precision"), [dim.text for dim in port]
+    ('f32', ['1', '3'])
+    """
+
+    port_id: str
+    precision: str
+    shape: Sequence[Dim]
+    _: KW_ONLY
+    name: str
+    constant: Constant | None
+
+    def __init__(
+        self,
+        port_id: str,
+        precision: str,
+        shape: Sequence[Dim] | None = None,
+        *,
+        name: str = "",
+        constant: Constant | None = None,
+    ) -> None:
+        self.port_id = port_id
+        self.precision = precision
+        self.shape = [] if shape is None else shape
+        self.name = name
+        self.constant = constant
+
+    def as_xml_element(self) -> Element:
+        """Return the ``<port>`` element, with every value as it was given."""
+        element = Element(Tags.PORT, {"id": self.port_id, "precision": self.precision})
+        for dim in self.shape:
+            SubElement(element, Tags.DIM).text = str(dim)
+        return element
+
+
+@dataclass(slots=True, init=False)
+class NodeDesc:
+    """One operation.
+
+    ``attrs`` are the operation's own attributes and ``notes`` what we found out about it. ``group`` is
+    the path of the group that it is drawn in, ``bodies`` are the graphs that it runs, by label, and
+    ``source`` is the framework's own node.
+
+    >>> node = NodeDesc("7", "act", "ReLU", inputs=[PortDesc("0", "f32")])
+    >>> [child.tag for child in node.as_xml_element()]
+    ['data', 'input']
+    """
+
+    node_id: str
+    name: str
+    node_type: str
+    attrs: dict[str, str]
+    inputs: list[PortDesc]
+    outputs: list[PortDesc]
+    _: KW_ONLY
+    notes: dict[str, str]
+    group: Path
+    bodies: dict[str, GraphDesc]
+    source: Any = field(compare=False, repr=False)
+
+    def __init__(
+        self,
+        node_id: str,
+        name: str,
+        node_type: str,
+        attrs: dict[str, str] | None = None,
+        inputs: list[PortDesc] | None = None,
+        outputs: list[PortDesc] | None = None,
+        *,
+        notes: dict[str, str] | None = None,
+        group: Path = (),
+        bodies: dict[str, GraphDesc] | None = None,
+        source: Any = None,
+    ) -> None:
+        self.node_id = node_id
+        self.name = name
+        self.node_type = node_type
+        self.attrs = {} if attrs is None else attrs
+        self.inputs = [] if inputs is None else inputs
+        self.outputs = [] if outputs is None else outputs
+        self.notes = {} if notes is None else notes
+        self.group = group
+        self.bodies = {} if bodies is None else bodies
+        self.source = source
+
+    @property
+    def type(self) -> str:
+        """Another name for ``node_type``."""
+        return self.node_type
+
+    @type.setter
+    def type(self, value: str) -> None:
+        self.node_type = value
+
+    def as_xml_element(self) -> Element:
+        """Return the ``<layer>`` element, with every value as it was given."""
+        element = Element(Tags.NODE, {"id": self.node_id, "name": self.name, "type": self.node_type})
+        SubElement(element, Tags.DATA, self.attrs)
+        for tag, ports in (Tags.INPUT, self.inputs), (Tags.OUTPUT, self.outputs):
+            if ports:
+                SubElement(element, tag).extend([port.as_xml_element() for port in ports])
+        return element
+
+
+@dataclass(slots=True)
+class EdgeDesc:
+    """A tensor's way from an output port to an input port.
+
+    >>> EdgeDesc("0", "1", "2", "0").as_xml_element().get("to-layer")
+    '2'
+    """
+
+    from_node: str
+    from_port: str
+    to_node: str
+    to_port: str
+
+    def as_xml_element(self) -> Element:
+        """Return the ``<edge>`` element, with every value as it was given."""
+        ends = self.from_node, self.from_port, self.to_node, self.to_port
+        return Element(Tags.EDGE, dict(zip(("from-layer", "from-port", "to-layer", "to-port"), ends, strict=True)))
+
+
+@dataclass(slots=True)
+class GraphDesc:
+    """Nodes and the edges between them. ``view`` records the view options that were already applied.
+
+    >>> x = NodeDesc("0", "x", "Parameter", outputs=[PortDesc("0", "f32", [8])])
+    >>> y = NodeDesc("1", "y", "Result", inputs=[PortDesc("0", "f32", [8])])
+    >>> GraphDesc([x, y], [EdgeDesc("0", "0", "1", "0")], name="copy")
+    <GraphDesc 'copy': 2 nodes, 1 edges>
+    """
+
+    nodes: list[NodeDesc]
+    edges: list[EdgeDesc]
+    _: KW_ONLY
+    name: str = "Graph"
+    view: dict[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<GraphDesc {self.name!r}: {len(self.nodes)} nodes, {len(self.edges)} edges>"
+
+
+def clone(node: NodeDesc) -> NodeDesc:
+    """Return a shallow copy, whose fields a pass may rebind. Several times faster than ``copy.copy``."""
+    return NodeDesc(
+        node.node_id, node.name, node.node_type, node.attrs, node.inputs, node.outputs,
+        notes=node.notes, group=node.group, bodies=node.bodies, source=node.source,
+    )  # fmt: skip
+
+
+def rebuilt(graph: GraphDesc, nodes: list[NodeDesc], edges: list[EdgeDesc] | None = None, **view: str) -> GraphDesc:
+    """Return ``graph`` with other nodes, and with ``view`` added to its record."""
+    return GraphDesc(nodes, graph.edges if edges is None else edges, name=graph.name, view={**graph.view, **view})
+
+
+def walk(graph: GraphDesc) -> Iterator[NodeDesc]:
+    """Yield every node, each followed by the nodes of its bodies."""
+    for node in graph.nodes:
+        yield node
+        if node.bodies:
+            for body in node.bodies.values():
+                yield from walk(body)
+
+
+def output_index(node: NodeDesc, port_id: str) -> int:
+    """Return the position of an output port."""
+    return int(port_id) - int(node.outputs[0].port_id) if len(node.outputs) > 1 else 0

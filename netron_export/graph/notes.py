@@ -1,0 +1,33 @@
+"""The keys of ``NodeDesc.notes``. They are written to exported files, so they never change."""
+
+SOURCE_TYPE = "source_type"  # the framework's own spelling of the operation
+MODULE = "module"  # dotted, where the source keeps the hierarchy outside the name
+
+STATUS = "quantization"
+WEIGHT_TYPE = "weight_type"
+GROUP_SIZE = "group_size"
+SYMMETRIC = "symmetric"
+ACTIVATION_BITS = "activation_bits"  # only where the status does not say them
+ASSUMED = "assumed"  # what the source does not record and the status takes for granted
+
+PARTITION = "partition"
+CLUSTER = "cluster"
+BACKEND = "backend"
+
+TIME = "time_us"
+PRECISION = "runtime_precision"
+KERNEL = "kernel"
+FUSED = "original_layers"
+EXEC_ORDER = "exec_order"
+
+# On the Parameter and Result nodes of a body.
+OUTER_INPUT = "from_input"
+OUTER_OUTPUT = "to_output"  # positions, separated by commas
+SLICING = "slicing"
+PURPOSE = "purpose"
+BACK_EDGE_TO = "back_edge_to"
+BACK_EDGE_FROM = "back_edge_from"
+
+STUB = "cut"
+CHANGE = "change"
+CHANGE_DETAIL = "change_detail"

@@ -1,0 +1,1 @@
+"""Reports: facts about a graph, or about two."""
