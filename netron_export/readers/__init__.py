@@ -1,0 +1,56 @@
+"""Readers: each turns one kind of source into a ``GraphDesc``. Only a reader imports its framework."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from netron_export import plugins
+from netron_export.errors import ExportError
+from netron_export.graph.desc import GraphDesc
+from netron_export.readers import desc, files, nncf
+
+
+def _framework_reader(source: object) -> str | None:
+    """Tell by the names of the source's classes, so that no framework is imported to ask."""
+    classes = {f"{cls.__module__.partition('.')[0]}.{cls.__name__}" for cls in type(source).__mro__}
+    if classes & {"openvino.Model", "openvino.CompiledModel"}:
+        return "openvino"
+    if any(name.endswith(".ModelProto") for name in classes) or "torch.ONNXProgram" in classes:
+        return "onnx"
+    if classes & {"torch.Module", "torch.ExportedProgram"} or any(name.startswith("executorch.") for name in classes):
+        return "torch"
+    return "tvm" if classes & {"tvm.IRModule", "tvm.Function"} else None
+
+
+def _from_plugin(source: object) -> GraphDesc | None:
+    for name in plugins.names(plugins.READERS):
+        graph = plugins.load(plugins.READERS, name)(source)
+        if isinstance(graph, GraphDesc):
+            return desc.read(graph)
+        if graph is not None:
+            raise ExportError(f"the reader plug-in {name!r} returned a {type(graph).__name__}. Return a GraphDesc or None.")
+    return None
+
+
+def read(source: Any, example_input: Any = None) -> GraphDesc:
+    if isinstance(source, GraphDesc):
+        return desc.read(source)
+    if isinstance(source, str | os.PathLike):
+        path = files.model_file(Path(source))
+        is_ours = path.suffix.lower() in files.SUFFIXES or str(path) == "-"
+        return (None if is_ours else _from_plugin(path)) or files.read(path)
+    if hasattr(source, "get_all_nodes") and hasattr(source, "get_input_edges"):
+        return nncf.read(source)
+    if reader := _framework_reader(source):
+        module = import_module(f"{__name__}.{reader}")
+        graph: GraphDesc = module.read(source, example_input) if reader == "torch" else module.read(source)
+        return graph
+    if (found := _from_plugin(source)) is not None:
+        return found
+    raise ExportError(
+        f"cannot read a {type(source).__name__}. Pass a model's path, an NNCF graph, or an OpenVINO, ONNX, PyTorch, "
+        "ExecuTorch or TVM model."
+    )

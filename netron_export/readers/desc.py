@@ -1,0 +1,76 @@
+"""A ``GraphDesc`` that a user or a plug-in made: checked, and copied into the form that readers guarantee."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from netron_export.errors import ExportError
+from netron_export.graph import notes
+from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc
+from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
+from netron_export.graph.limits import check_depth, check_operations
+from netron_export.graph.spelling import spell
+from netron_export.graph.text import attribute_text
+
+_MAX_PORT_GAP = 64
+
+
+def as_texts(attrs: Mapping[Any, Any]) -> dict[str, str]:
+    return {attribute_text(key): attribute_text(value) for key, value in attrs.items()}
+
+
+def _numbers(ports: list[PortDesc]) -> list[int]:
+    """Return the ports' own numbers if they are rising operand numbers, else their positions."""
+    ids = [str(port.port_id) for port in ports]
+    numbers = [int(text) for text in ids if text.isdecimal() and len(text) < 9]
+    rising = len(numbers) == len(ids) and numbers == sorted(set(numbers))
+    return numbers if rising and max(numbers, default=0) < len(ids) + _MAX_PORT_GAP else list(range(len(ids)))
+
+
+def _port(number: int, port: PortDesc) -> PortDesc:
+    shape = tuple([dimension(dim) for dim in port.shape])
+    return PortDesc(str(number), element_type(str(port.precision)), shape, name=port.name, constant=port.constant)
+
+
+def read(graph: GraphDesc, depth: int = 0) -> GraphDesc:
+    check_depth(depth)
+    check_operations(len(graph.nodes))
+    nodes: dict[str, NodeDesc] = {}
+    inputs: dict[tuple[str, str], PortDesc] = {}
+    outputs: dict[tuple[str, str], PortDesc] = {}
+    for given in graph.nodes:
+        node_id, operation = str(given.node_id), attribute_text(given.node_type)
+        if node_id in nodes:
+            raise ExportError(f"duplicate node id {node_id!r}, at {given.name!r}. Give each node its own.")
+        numbers = _numbers(given.inputs)
+        first_output = max(max(numbers, default=-1) + 1, *_numbers(given.outputs[:1]), 0)
+        node = nodes[node_id] = NodeDesc(
+            node_id,
+            attribute_text(given.name),
+            spell(operation) or "Unknown",
+            as_texts(given.attrs),
+            [_port(number, port) for number, port in zip(numbers, given.inputs, strict=True)],
+            [_port(number, port) for number, port in enumerate(given.outputs, first_output)],
+            notes=as_texts(given.notes),
+            group=tuple(map(str, given.group)),
+            bodies={label: read(body, depth + 1) for label, body in given.bodies.items()},
+            source=given.source,
+        )
+        if node.node_type != operation:
+            node.notes.setdefault(notes.SOURCE_TYPE, operation)
+        for table, theirs, ours in (inputs, given.inputs, node.inputs), (outputs, given.outputs, node.outputs):
+            for old, new in zip(theirs, ours, strict=True):
+                if table.setdefault((node_id, str(old.port_id)), new) is not new:
+                    raise ExportError(f"duplicate port id {old.port_id!r} in {node.name!r}. Give each port its own.")
+    edges = []
+    for edge in graph.edges:
+        source = outputs.get((str(edge.from_node), str(edge.from_port)))
+        target = inputs.pop((str(edge.to_node), str(edge.to_port)), None)
+        if source is None or target is None:
+            raise ExportError(f"{edge} names a port that does not exist or already has an edge. Correct the edge.")
+        if source.precision == UNKNOWN:
+            source.precision = target.precision
+        target.precision, target.shape, target.constant = source.precision, source.shape, None
+        edges.append(EdgeDesc(str(edge.from_node), source.port_id, str(edge.to_node), target.port_id))
+    return GraphDesc(list(nodes.values()), edges, name=attribute_text(graph.name), view=dict(graph.view))
