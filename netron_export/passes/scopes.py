@@ -1,0 +1,64 @@
+"""Reads the module that a layer belongs to from its name, in the style of each converter."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from netron_export.graph import notes
+from netron_export.graph.desc import NodeDesc, Path
+
+MAX_DEPTH = 20
+
+_CLASS_AND_FIELD = re.compile(r"\w+\[([^\[\]]+)\]")
+_TRACED = ("__module.", "__module/", "aten::", "prim::")
+
+
+@lru_cache(maxsize=8192)
+def module_path(dotted: str) -> Path:
+    """Turn ``layers.3.mlp`` into ``("layers", "layers[3]", "mlp")``: a list is a module too."""
+    path: list[str] = []
+    for part in dotted.split(".", MAX_DEPTH)[:MAX_DEPTH]:
+        if part:
+            path.append(f"{path[-1] if path else ''}[{part}]" if part.isdecimal() else part)
+    return tuple(path)
+
+
+@lru_cache(maxsize=8192)
+def _slashed_path(scope: str) -> Path:
+    parts, previous = [], "/"
+    for part in scope.split("/"):
+        # The TorchScript ONNX exporter repeats a Sequential's name: /mlp/mlp.0/MatMul.
+        own = part.removeprefix(f"{previous}.")
+        # NNCF 2 wrote the class too: BertLayer[0].
+        field = _CLASS_AND_FIELD.fullmatch(own)
+        parts.append(field[1] if field else own)
+        previous = part
+    return module_path(".".join(parts))
+
+
+def stated_scope(node: NodeDesc) -> Path | None:
+    """Return the scope if the source is known to record one. The model's own ``forward`` has the empty scope."""
+    if notes.MODULE in node.notes:
+        return module_path(node.notes[notes.MODULE])
+    name = node.name
+    if name.startswith(_TRACED):
+        return module_path(name[9 : name.find("/") % (len(name) + 1)]) if name[0] == "_" else ()
+    return _slashed_path(name[: name.rfind("/")]) if name.startswith("/") else None
+
+
+def apparent_scope(node: NodeDesc) -> Path | None:
+    """Return what looks like a scope: TensorFlow's ``a/b/op``, or ``a.b.op``. It may be just a suffixed name."""
+    scope, slash, _ = node.name.rpartition("/")
+    return (_slashed_path(scope) if slash else module_path(node.name)[:-1]) or None
+
+
+def common_path(first: Path, second: Path) -> Path:
+    if first is second or first == second:
+        return first
+    depth = 0
+    for mine, theirs in zip(first, second, strict=False):
+        if mine != theirs:
+            break
+        depth += 1
+    return first[:depth]
