@@ -1,0 +1,107 @@
+"""The public functions. They only connect readers, passes, reports and writers."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from netron_export import pipeline, readers
+from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
+from netron_export.passes.group import GroupFunction
+from netron_export.passes.ranges import drop_ranges
+from netron_export.view import GET_ATTRIBUTES_FN_TYPE, View, relabelled
+
+
+def load(source: Any, *, example_input: Any = None) -> GraphDesc:
+    """Read any source into a ``GraphDesc``, with nothing folded or grouped. An export loads as it was written.
+
+    ``example_input`` is for a ``torch.nn.Module``: a tensor, a tuple of arguments or a dict of keywords.
+
+    >>> graph = load("model.xml")
+    >>> graph.nodes[0].type
+    'Parameter'
+    """
+    with pipeline.bulk_work():
+        return readers.read(source, example_input)
+
+
+def get_graph_desc(
+    graph: Any, include_fq_params: bool = False, get_attributes_fn: GET_ATTRIBUTES_FN_TYPE | None = None
+) -> tuple[list[NodeDesc], list[EdgeDesc]]:
+    """Return the nodes and edges of any source, flat and in the source's order.
+
+    The constant ranges of quantizers are left out unless ``include_fq_params``. A node's ``attrs`` are what
+    ``get_attributes_fn`` returns for the source's own node; without one, an NNCF node has its ``metatype``.
+
+    >>> nodes, edges = get_graph_desc("model.xml")
+    >>> nodes[0].as_xml_element().tag, edges[0].as_xml_element().tag
+    ('layer', 'edge')
+    """
+    described = load(graph)
+    if not include_fq_params:
+        described = drop_ranges(described)
+    if get_attributes_fn is not None:
+        described = relabelled(described, get_attributes_fn, as_text=False)
+    elif hasattr(graph, "get_all_nodes"):
+        for node in described.nodes:
+            node.attrs = {"metatype": node.attrs["metatype"]}
+    return described.nodes, described.edges
+
+
+def save_for_netron(
+    graph: Any,
+    save_path: str | os.PathLike[str],
+    graph_name: str = "Graph",
+    include_fq_params: bool = False,
+    get_attributes_fn: GET_ATTRIBUTES_FN_TYPE | None = None,
+    *,
+    group: str | GroupFunction = "auto",
+    fold: bool = True,
+    only: str | None = None,
+    around: str | None = None,
+    hops: int = 2,
+    example_input: Any = None,
+) -> None:
+    """Write any source as a topology-only IR that Netron opens. The view options are those of ``save``.
+
+    With the default ``graph_name``, a model that has a name keeps it.
+
+    >>> save_for_netron("model.xml", "graph.xml")
+    """
+    view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn)
+    name = None if graph_name == "Graph" else str(graph_name)
+    pipeline.export(graph, save_path, view, "netron", name=name, example_input=example_input)
+
+
+def save(
+    source: Any,
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    group: str | GroupFunction = "auto",
+    fold: bool = True,
+    include_fq_params: bool = False,
+    only: str | None = None,
+    around: str | None = None,
+    hops: int = 2,
+    depth: int | None = None,
+    get_attributes_fn: GET_ATTRIBUTES_FN_TYPE | None = None,
+    example_input: Any = None,
+) -> None:
+    """Write any source for a viewer. Unless ``format`` is given, it follows the suffix of ``path``.
+
+    :param format: ``netron`` (.xml), ``text`` (.txt), ``dot``, ``svg``, ``png``, ``explorer`` (.json), or
+        ``tensorboard``, for which ``path`` is a run's folder.
+    :param group: ``auto``, ``none``, ``modules``, ``qdq``, ``partitions``, or a function from the source's own
+        node to ``"a/b"`` or ``None``.
+    :param fold: make a weight, with the chain that decompresses it, one row of its layer.
+    :param include_fq_params: keep the range inputs of quantizers.
+    :param only: keep just the layers or groups that match, such as ``"layers.3"``.
+    :param around: keep just the layers within ``hops`` of this one.
+    :param depth: in text and Graphviz, the levels of groups to open.
+    :param get_attributes_fn: gives the attributes to show for the source's own node, or ``None`` for the usual.
+
+    >>> save("model.xml", "block.xml", only="blocks.1")
+    """
+    view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn)
+    pipeline.export(source, path, view, format, depth=depth, example_input=example_input)

@@ -1,0 +1,66 @@
+"""Writers: each prints a ``GraphDesc`` for one viewer, and is imported when it is used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from importlib import import_module
+from typing import NamedTuple
+
+from netron_export import plugins
+from netron_export.errors import ExportError
+from netron_export.graph.desc import GraphDesc
+from netron_export.output import STANDARD_OUTPUT
+
+
+class Format(NamedTuple):
+    suffix: str
+    module: str
+    function: str = "render"
+    has_depth: bool = False
+    always_groups: bool = True
+
+
+FORMATS = {
+    "netron": Format(".xml", "netron", always_groups=False),
+    "text": Format(".txt", "text", has_depth=True),
+    "dot": Format(".dot", "dot", has_depth=True),
+    "svg": Format(".svg", "dot", "render_svg", has_depth=True),
+    "png": Format(".png", "dot", "render_png", has_depth=True),
+    "tensorboard": Format("", "tensorboard"),
+    "explorer": Format(".json", "explorer"),
+}
+_BY_SUFFIX = {spec.suffix: name for name, spec in FORMATS.items() if spec.suffix} | {".gv": "dot"}
+
+
+def format_of(path: str, name: str | None) -> str:
+    """Return the format that was asked for, or else the one that the path's suffix stands for."""
+    suffix = os.path.splitext(path)[1].lower()
+    if name is None:
+        name = "netron" if path in STANDARD_OUTPUT or path == os.devnull else _BY_SUFFIX.get(suffix)
+    if name in FORMATS:
+        return name
+    added = plugins.names(plugins.WRITERS)
+    if (name or suffix[1:]) in added:
+        return name or suffix[1:]
+    formats = ", ".join([*FORMATS, *added])
+    if name is not None:
+        raise ExportError(f"unknown format {name!r}. Use one of {formats}.")
+    raise ExportError(f"cannot tell the format of {path}. End the name in {', '.join(_BY_SUFFIX)}, or give a format: {formats}.")
+
+
+def renderer(name: str, depth: int | None = None) -> Callable[[GraphDesc], bytes]:
+    spec = FORMATS.get(name)
+    if depth is not None and (not isinstance(depth, int) or depth < 0):
+        raise ExportError(f"depth is {depth!r}. Give a whole number, 0 or more.")
+    if depth is not None and not (spec and spec.has_depth):
+        raise ExportError(f"depth has no meaning for the format {name}. Leave it out, or write text, dot, svg or png.")
+    function = getattr(import_module(f"{__name__}.{spec.module}"), spec.function) if spec else plugins.load(plugins.WRITERS, name)
+
+    def render(graph: GraphDesc) -> bytes:
+        content = function(graph) if depth is None else function(graph, depth)
+        if not isinstance(content, str | bytes):
+            raise ExportError(f"the writer {name!r} returned a {type(content).__name__}. Return str or bytes.")
+        return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+    return render
