@@ -1,9 +1,10 @@
 """See what a quantized model looks like: small topology-only files that Netron opens at once."""
 
-from netron_export.api import get_graph_desc, load, save, save_for_netron
+from netron_export.api import get_graph_desc, load, save, save_for_netron, summarize
 from netron_export.errors import ExportError
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc, Tags
 from netron_export.graph.dtypes import convert_nncf_dtype_to_ov_dtype
+from netron_export.reports.summary import Summary
 from netron_export.view import GET_ATTRIBUTES_FN_TYPE
 
 __version__ = "1.0.0"
@@ -15,10 +16,12 @@ __all__ = [
     "GraphDesc",
     "NodeDesc",
     "PortDesc",
+    "Summary",
     "Tags",
     "convert_nncf_dtype_to_ov_dtype",
     "get_graph_desc",
     "load",
     "save",
     "save_for_netron",
+    "summarize",
 ]

@@ -9,7 +9,8 @@ from netron_export import pipeline, readers
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
 from netron_export.passes.group import GroupFunction
 from netron_export.passes.ranges import drop_ranges
-from netron_export.view import GET_ATTRIBUTES_FN_TYPE, View, relabelled
+from netron_export.reports.summary import Summary
+from netron_export.view import GET_ATTRIBUTES_FN_TYPE, View, analysed, relabelled
 
 
 def load(source: Any, *, example_input: Any = None) -> GraphDesc:
@@ -105,3 +106,13 @@ def save(
     """
     view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn)
     pipeline.export(source, path, view, format, depth=depth, example_input=example_input)
+
+
+def summarize(source: Any, *, example_input: Any = None) -> Summary:
+    """Count what any source holds, and tell which of its layers were quantized and which were left in float.
+
+    >>> summarize("model_int8.xml").to_dict()["statuses"]
+    {'W8A8': 6}
+    """
+    with pipeline.bulk_work():
+        return Summary(analysed(readers.read(source, example_input)))

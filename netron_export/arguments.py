@@ -12,7 +12,10 @@ from netron_export.writers import FORMATS
 
 PROGRAM = "netron-export"
 _MODEL = "an OpenVINO IR (.xml), .onnx or .pt2 file, an earlier export, a folder with one model, or - for standard input"
-COMMANDS: dict[str, str] = {}
+COMMANDS = {
+    "summary": "tell what a model holds, and what was quantized",
+}
+_REPORT_FORMATS = ("text", "markdown", "json")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,4 +51,7 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
         add("--depth", metavar="N", type=int, help="in text and Graphviz, the levels of groups to open")
         add("--version", action="version", version=f"{PROGRAM} {netron_export.__version__}")
         _add_view_flags(parser)
+    elif command == "summary":
+        add("--format", choices=_REPORT_FORMATS, default="text")
+        add("--ignored-scope", metavar="PATTERN", help="print, as code, the nncf.IgnoredScope for a group or pattern")
     return parser

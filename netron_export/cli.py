@@ -8,12 +8,14 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from netron_export import output, pipeline, progress
+from netron_export import output, pipeline, progress, readers
 from netron_export.arguments import COMMANDS, PROGRAM, parser_for
 from netron_export.errors import ExportError
 from netron_export.graph.text import size_text, visible
 from netron_export.readers.files import model_file
-from netron_export.view import View
+from netron_export.reports.ignored import ignored_scope_code
+from netron_export.reports.summary import Summary
+from netron_export.view import View, analysed
 from netron_export.writers import FORMATS
 
 OK, DIFFERENT, FAILED, INTERRUPTED = 0, 1, 2, 130
@@ -40,7 +42,21 @@ def _export(args: Namespace) -> int:
     return OK
 
 
-_RUN: dict[str | None, Callable[[Namespace], int]] = {None: _export}
+def _print_report(report: Summary, report_format: str) -> None:
+    print({"text": report.__str__, "markdown": report.to_markdown, "json": report.to_json}[report_format]())
+
+
+def _summary(args: Namespace) -> int:
+    with progress.shown(), pipeline.bulk_work():
+        graph = analysed(readers.read(args.model))
+    if args.ignored_scope is None:
+        _print_report(Summary(graph), args.format)
+    else:
+        print(ignored_scope_code(graph, args.ignored_scope))
+    return OK
+
+
+_RUN: dict[str | None, Callable[[Namespace], int]] = {None: _export, "summary": _summary}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

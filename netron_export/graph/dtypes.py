@@ -24,6 +24,12 @@ _ALIASES = {
 _PREFIXES = {"fp": "f", "float": "f", "int": "i", "uint": "u"}
 _WIDTH = re.compile(r"(?:bf|nf|f|i|u|complex)([0-9]{1,3})(?![0-9])")
 
+# ONNX's TensorProto.DataType by number.
+_ONNX_TYPES = (
+    f"{UNKNOWN} f32 u8 i8 u16 i16 i32 i64 string boolean f16 f64 u32 u64 complex64 complex128 bf16 "
+    "f8e4m3 f8e4m3fnuz f8e5m2 f8e5m2fnuz u4 i4 f4e2m1 f8e8m0 u2 i2"
+).split()
+
 # NNCF's OpenVINO back end gives the largest int64 for a dynamic dimension. No real size comes near this bound,
 # above which JavaScript rounds.
 _LARGEST_DIM = 2**53 - 1
@@ -53,8 +59,8 @@ def narrow_width(precision: str) -> int:
     return bits if precision != "boolean" and (bits <= 8 or precision in ("i16", "u16")) else 0
 
 
-def is_float(precision: str) -> bool:
-    return precision in ("f32", "f16", "bf16", "f64")
+def onnx_element_type(number: Any) -> str:
+    return _ONNX_TYPES[number] if isinstance(number, int) and 0 <= number < len(_ONNX_TYPES) else UNKNOWN
 
 
 def dimension(value: object) -> Dim:

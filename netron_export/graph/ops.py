@@ -13,6 +13,7 @@ def _words(text: str) -> frozenset[str]:
 INPUT, OUTPUT, CONST = "Parameter", "Result", "Const"
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 DELEGATE, FUNCTION = "Delegate", "Function"
+NOT_OPERATIONS = frozenset({INPUT, OUTPUT, CONST, FUNCTION})
 
 FAKE_QUANTIZERS = _words("FakeQuantize FakeConvert")
 QUANTIZERS = FAKE_QUANTIZERS | {QUANTIZE, DEQUANTIZE, "DynamicQuantizeLinear"}

@@ -8,7 +8,6 @@ from netron_export.graph import notes, ops
 from netron_export.graph.desc import NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import INDEX_TYPES, elements, narrow_width
 
-_NOT_OPERATIONS = frozenset({ops.INPUT, ops.OUTPUT, ops.CONST, ops.FUNCTION})
 _NOT_WEIGHTS = INDEX_TYPES | {"boolean", "string"}
 
 
@@ -29,7 +28,7 @@ class Totals:
             self.add(node)
 
     def add(self, node: NodeDesc) -> None:
-        if node.node_type not in _NOT_OPERATIONS:
+        if node.node_type not in ops.NOT_OPERATIONS:
             self.operations += 1
         for port in node.outputs if node.node_type == ops.CONST else node.inputs:
             constant = port.constant

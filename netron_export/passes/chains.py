@@ -94,7 +94,7 @@ def _quantize(new: Stored, node: NodeDesc, operands: dict[str, Stored]) -> None:
     new.bits, new.assumed = bits or 8, not bits or (new.assumed and node.node_type == ops.DEQUANTIZE)
     new.fp8 = new.fp8 or node.node_type == "FakeConvert" or node.outputs[0].precision.startswith("f8")
     new.group_size = declared_group_size(node, node.outputs[0].shape) or new.group_size
-    spelled = f"{node.notes.get(notes.SOURCE_TYPE, '')} {node.attrs.get('module_type', '')}".lower()
+    spelled = node.notes.get(notes.SOURCE_TYPE, "").lower()
     if "symmetric" in spelled:
         new.symmetric = "asymmetric" not in spelled
     elif node.node_type in ops.FAKE_QUANTIZERS:

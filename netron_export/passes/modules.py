@@ -31,7 +31,7 @@ def _carries_no_data(parameter: NodeDesc) -> bool:
     return "mask" in parameter.name or any(p.precision in INDEX_TYPES or p.precision == "boolean" for p in parameter.outputs)
 
 
-def _roles(topology: Topology) -> list[Role]:
+def roles_of(topology: Topology) -> list[Role]:
     static = constant_nodes(topology)
     roles = [Role.DATA] * len(static)
     light = static.copy()
@@ -67,7 +67,7 @@ class Placement:
 
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
-        self.roles = _roles(topology)
+        self.roles = roles_of(topology)
         self.paths: list[Path] = [()] * len(self.roles)
         self.data = [at for at in topology.order if self.roles[at] is Role.DATA]
         self.movable = [role is not Role.END for role in self.roles]

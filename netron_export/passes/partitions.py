@@ -8,7 +8,7 @@ from netron_export.graph.text import unique
 from netron_export.graph.topology import Topology
 from netron_export.passes.acyclic import untangle
 
-_NO_OPERATIONS = ops.QUANTIZERS | {ops.INPUT, ops.OUTPUT, ops.CONST}
+_NO_OPERATIONS = ops.QUANTIZERS | ops.NOT_OPERATIONS
 _BEFORE = ops.FAKE_QUANTIZERS | {ops.DEQUANTIZE}
 _FUSED_AFTER = ops.ACTIVATIONS | {"Add", "getitem"}
 

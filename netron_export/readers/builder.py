@@ -72,7 +72,27 @@ class Builder:
         node.inputs.append(PortDesc(str(operand), port.precision, port.shape))
         self.graph.edges.append(EdgeDesc(producer.node_id, port.port_id, node.node_id, str(operand)))
 
+    def make_room(self, node: NodeDesc) -> None:
+        """Number a node's outputs anew, after it has got more inputs than it had room for."""
+        new = {port.port_id: str(at) for at, port in enumerate(node.outputs, int(node.inputs[-1].port_id) + 1)}
+        for port in node.outputs:
+            port.port_id = new[port.port_id]
+        for edge in self.graph.edges:
+            if edge.from_node == node.node_id:
+                edge.from_port = new[edge.from_port]
+
     def add_result(self, name: str, tensor: Tensor, source: Any = None) -> NodeDesc:
         node = self.add(name, ops.OUTPUT, (), source=source)
         self.connect(tensor, node, 0)
         return node
+
+
+def functions_graph(functions: dict[str, GraphDesc]) -> GraphDesc:
+    """Return the one graph of a program, or for several a box for each that unfolds to it."""
+    if len(functions) == 1:
+        return next(iter(functions.values()))
+    builder = Builder()
+    for name, body in functions.items():
+        body.name = name
+        builder.add(name, ops.FUNCTION, ()).bodies["body"] = body
+    return builder.graph

@@ -8,11 +8,11 @@ from typing import Any
 from netron_export.errors import ExportError
 from netron_export.graph import notes, ops
 from netron_export.graph.desc import UNRANKED, Constant, Dim, EdgeDesc, GraphDesc, NodeDesc, PortDesc
-from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
+from netron_export.graph.dtypes import UNKNOWN, dimension, element_type, onnx_element_type
 from netron_export.graph.limits import check_operations
 from netron_export.graph.spelling import spell
 from netron_export.graph.text import attribute_text
-from netron_export.readers.nncf_attributes import onnx_element_type, own_attributes
+from netron_export.readers.nncf_attributes import own_attributes
 from netron_export.readers.nncf_modules import restore_modules
 
 _MAX_PORT_GAP = 64

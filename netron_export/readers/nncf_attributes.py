@@ -4,14 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from netron_export.graph.dtypes import UNKNOWN
 from netron_export.graph.text import attribute_text
-
-# TensorProto.DataType by number, which is how NNCF's ONNX back end records a weight's type.
-_ONNX_TYPES = (
-    f"{UNKNOWN} f32 u8 i8 u16 i16 i32 i64 string boolean f16 f64 u32 u64 complex64 complex128 bf16 "
-    "f8e4m3 f8e4m3fnuz f8e5m2 f8e5m2fnuz u4 i4 f4e2m1 f8e8m0 u2 i2"
-).split()
 
 # PyTorch's built-in functions have no signature to ask.
 _CONVOLUTION = "- - - stride padding dilation groups"
@@ -27,10 +20,6 @@ _ARGUMENT_NAMES = {
     "batch_norm": "- - - - - training momentum eps",
 }
 _CONVOLUTION_FIELDS = {"stride": "strides", "dilations": "dilations", "padding_values": "pads", "groups": "groups"}
-
-
-def onnx_element_type(number: Any) -> str:
-    return _ONNX_TYPES[number] if isinstance(number, int) and 0 <= number < len(_ONNX_TYPES) else UNKNOWN
 
 
 def _is_setting(value: Any) -> bool:

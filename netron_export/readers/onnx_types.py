@@ -1,0 +1,88 @@
+"""The types of an ONNX model's tensors, inferred on a copy that has no weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from netron_export.errors import require
+from netron_export.graph.desc import UNRANKED
+from netron_export.graph.dtypes import dimension, elements, onnx_element_type
+from netron_export.readers.builder import TensorType
+
+onnx = require("onnx", "reading an ONNX model")
+
+# Shape inference needs the values of small constants, such as a target shape.
+_KEPT_ELEMENTS = 64
+
+# ONNX cannot infer through ONNX Runtime's own operators. Each of these has the output of a standard one, given
+# the operands at these positions.
+_STAND_INS: dict[str, tuple[str, Sequence[int]]] = {
+    **dict.fromkeys(("QLinearAdd", "QLinearMul"), ("Add", (0, 3))),
+    **dict.fromkeys(
+        "QLinearSigmoid QLinearLeakyRelu QLinearSoftmax Gelu FastGelu BiasGelu QuickGelu SkipLayerNormalization".split(),
+        ("Identity", (0,)),
+    ),
+    **dict.fromkeys(("DynamicQuantizeMatMul", "FusedMatMul"), ("MatMul", (0, 1))),
+    "QLinearGlobalAveragePool": ("GlobalAveragePool", (0,)),
+    "QLinearAveragePool": ("AveragePool", (0,)),
+    "QGemm": ("Gemm", (0, 3)),
+    "FusedConv": ("Conv", (0, 1)),
+    "QuantizeLinear": ("QuantizeLinear", (0, 1, 2)),
+    "DequantizeLinear": ("DequantizeLinear", (0, 1, 2)),
+}
+
+
+def value_type(proto: Any) -> TensorType:
+    kind = proto.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        inner = value_type(getattr(proto, kind).elem_type)
+        return inner if kind == "optional_type" else TensorType(f"sequence of {inner.precision}", inner.shape)
+    if kind != "tensor_type":
+        return TensorType()
+    tensor = proto.tensor_type
+    # Inference numbers the sizes that it does not know: unk__12.
+    dims = [
+        dimension(dim.dim_value if dim.HasField("dim_value") else None if dim.dim_param.startswith("unk__") else dim.dim_param)
+        for dim in tensor.shape.dim
+    ]
+    return TensorType(onnx_element_type(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else UNRANKED)
+
+
+def _replace_unknown_operators(graph: Any) -> None:
+    for node in graph.node:
+        if node.domain != "com.microsoft":
+            continue
+        if node.op_type == "MatMulNBits":
+            sizes = {attribute.name: attribute.i for attribute in node.attribute}
+            weight = f"{node.output[0]} stand-in"
+            graph.input.append(onnx.helper.make_tensor_value_info(weight, 1, [sizes.get("K"), sizes.get("N")]))
+            operation, operands = "MatMul", [node.input[0], weight]
+        elif node.op_type in _STAND_INS and not (node.op_type == "FusedMatMul" and node.attribute):
+            operation, positions = _STAND_INS[node.op_type]
+            operands = [node.input[at] for at in positions if at < len(node.input)]
+        else:
+            continue
+        node.op_type, node.domain = operation, ""
+        node.input[:] = operands
+
+
+def inferred(model: Any, nodes: Iterable[Any], inputs: Iterable[Any], graph: Any = None) -> Any:
+    """Return a graph of these nodes with every type that can be inferred. ``graph`` adds constants and known types."""
+    light = onnx.ModelProto(ir_version=max(model.ir_version, 8), opset_import=model.opset_import, functions=model.functions)
+    light.graph.node.extend(nodes)
+    light.graph.input.extend(inputs)
+    if graph is not None:
+        light.graph.output.extend(graph.output)
+        light.graph.value_info.extend(graph.value_info)
+        declared = {value.name for value in graph.input}
+        for tensor in graph.initializer:
+            if elements(tensor.dims) <= _KEPT_ELEMENTS and tensor.data_location != onnx.TensorProto.EXTERNAL:
+                light.graph.initializer.append(tensor)
+            elif tensor.name not in declared:
+                light.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    _replace_unknown_operators(light.graph)
+    try:
+        return onnx.shape_inference.infer_shapes(light, data_prop=True).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
+        return light.graph  # a model that does not check is still worth a look
