@@ -50,8 +50,8 @@ def _trace_with_nncf(module: Any, example: Any) -> GraphDesc:
     wrapper = require("nncf.torch.function_hook.wrapper", "reading an NNCF model")
     builder = require("nncf.torch.function_hook.nncf_graph.nncf_graph_builder", "reading an NNCF model")
     scratch = _scratch_copy(module)
-    scratch = scratch if wrapper.is_wrapped(scratch) else wrapper.wrap_model(scratch)
-    forward, returned = scratch.forward._func, []
+    has_hooks = wrapper.is_wrapped(scratch)
+    forward, returned = scratch.forward.orig_forward if has_hooks else scratch.forward, []
 
     # NNCF sees no outputs in a dict, and only FLOAT or INTEGER in those that it sees.
     @functools.wraps(forward)
@@ -60,7 +60,9 @@ def _trace_with_nncf(module: Any, example: Any) -> GraphDesc:
         returned.extend(leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
         return returned[0] if len(returned) == 1 else tuple(returned)
 
-    scratch.forward._func = flattened
+    scratch.forward = flattened
+    if has_hooks:
+        scratch.forward = wrapper.ForwardWithHooks(scratch)
     args, kwargs = _split(example)
     graph = nncf.read(builder.build_nncf_graph(scratch, kwargs or args))
     topology = Topology(graph)

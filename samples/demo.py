@@ -1,0 +1,52 @@
+"""Build a small model, quantize it with NNCF, and export it for Netron. Needs no download and no PyTorch."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import nncf
+import numpy as np
+import openvino as ov
+import openvino.opset13 as op
+
+from netron_export import save_for_netron, summarize
+
+
+def build_model(blocks: int = 2, width: int = 32, seed: int = 0) -> ov.Model:
+    """Return a convolution, some residual MLP blocks and a classifier."""
+    random = np.random.default_rng(seed)
+
+    def weight(layer: str, *shape: int) -> Any:
+        return op.constant(random.normal(0, 0.1, shape).astype(np.float32), name=f"{layer}.weight")
+
+    def linear(x: Any, name: str, rows: int, columns: int) -> Any:
+        return op.matmul(x, weight(name, rows, columns), False, True, name=name)
+
+    image = op.parameter([-1, 3, 16, 16], np.float32, name="image")
+    x = op.convolution(image, weight("stem.conv", width, 3, 4, 4), [4, 4], [0, 0], [0, 0], [1, 1], name="stem.conv")
+    x = op.reshape(op.relu(x, name="stem.relu"), [0, width, 16], True, name="stem.flatten")
+    x = op.transpose(x, [0, 2, 1], name="stem.tokens")
+    for block in (f"blocks.{number}" for number in range(blocks)):
+        hidden = op.gelu(linear(x, f"{block}.mlp.fc1", 2 * width, width), "erf", name=f"{block}.mlp.act")
+        x = op.add(x, linear(hidden, f"{block}.mlp.fc2", width, 2 * width), name=f"{block}.residual")
+    x = linear(op.reduce_mean(x, 1, name="head.pool"), "head.fc", 10, width)
+    return ov.Model([op.result(op.softmax(x, 1, name="head.softmax"), name="scores")], [image], "demo")
+
+
+def calibration_data(seed: int = 0) -> nncf.Dataset:
+    return nncf.Dataset(list(np.random.default_rng(seed).normal(size=(8, 1, 3, 16, 16)).astype(np.float32)))
+
+
+def main(folder: Path) -> None:
+    quantized = nncf.quantize(build_model(), calibration_data(), subset_size=8)
+    folder.mkdir(parents=True, exist_ok=True)
+    save_for_netron(quantized, folder / "demo.xml")
+    print(summarize(quantized))
+    print(f"\nWrote {folder / 'demo.xml'}. Drag it into Netron, or run:")
+    print(f"  {Path(sys.executable).with_name('netron-export')} show {folder / 'demo.xml'}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "out"))

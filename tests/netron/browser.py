@@ -1,0 +1,68 @@
+"""Headless Chromium that can reach loopback only, and the stock Netron page in it."""
+
+import shutil
+import time
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+BOXES = "#canvas .graph-node, #canvas .graph-input"
+
+
+@contextmanager
+def chromium():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    flags = [
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-quic",
+        "--enable-unsafe-swiftshader",  # Model Explorer draws with WebGL
+    ]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=flags)
+        yield browser
+        browser.close()
+
+
+def wait_until(condition, seconds=90, pause=time.sleep):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        pause(0.1)
+    return found
+
+
+def wait_for_picture(frame, seconds=90):
+    frame.locator("body.default #canvas :is(.graph-node, .graph-input)").first.wait_for(state="attached", timeout=seconds * 1000)
+
+
+def box(frame, name):
+    return frame.locator(f'[id="node-name-{name}"]').first
+
+
+def unfold(frame, name):
+    box(frame, name).locator(".node-item", has_text="Expand Graph").first.dispatch_event("click")
+    box(frame, name).locator(".node-block").first.wait_for(state="attached")
+
+
+@contextmanager
+def stock_netron(browser, path, seconds=90, **context_options):
+    """Yield the page once Netron's own server has drawn the file, and how long that took."""
+    import netron
+
+    address = netron.start(str(path), address=("127.0.0.1", 0), browse=False)
+    url = f"http://127.0.0.1:{address[1]}/"
+    context = browser.new_context(**context_options)
+    try:
+        # Without this cookie the page asks an outside host which country it is in.
+        context.add_cookies([{"name": "consent", "value": "1", "url": url}])
+        context.route("https://**", lambda route: route.abort())
+        page = context.new_page()
+        start = time.perf_counter()
+        page.goto(url)
+        wait_for_picture(page, seconds)
+        yield page, time.perf_counter() - start
+    finally:
+        context.close()
+        netron.stop(address)
