@@ -9,6 +9,7 @@ from netron_export import pipeline, readers
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
 from netron_export.passes.group import GroupFunction
 from netron_export.passes.ranges import drop_ranges
+from netron_export.reports.diff import Diff
 from netron_export.reports.summary import Summary
 from netron_export.view import GET_ATTRIBUTES_FN_TYPE, View, analysed, relabelled
 
@@ -99,7 +100,7 @@ def save(
     :param include_fq_params: keep the range inputs of quantizers.
     :param only: keep just the layers or groups that match, such as ``"layers.3"``.
     :param around: keep just the layers within ``hops`` of this one.
-    :param depth: in text and Graphviz, the levels of groups to open.
+    :param depth: in text and Graphviz, the levels to show.
     :param get_attributes_fn: gives the attributes to show for the source's own node, or ``None`` for the usual.
 
     >>> save("model.xml", "block.xml", only="blocks.1")
@@ -116,3 +117,14 @@ def summarize(source: Any, *, example_input: Any = None) -> Summary:
     """
     with pipeline.bulk_work():
         return Summary(analysed(readers.read(source, example_input)))
+
+
+def diff(before: Any, after: Any, *, example_input: Any = None) -> Diff:
+    """Compare the topologies of any two sources. Counters in names, ids, order and learned values do not count.
+
+    >>> assert not diff("model.xml", "model.xml")
+    >>> print(str(diff("model.xml", "model_int8.xml")).splitlines()[1])
+    6 layers: float → W8A8
+    """
+    with pipeline.bulk_work():
+        return Diff(*[drop_ranges(analysed(readers.read(source, example_input))) for source in (before, after)])

@@ -22,7 +22,7 @@ _FIXES = {
 def _replace(target: Path, data: bytes, mode: int | None) -> None:
     # Beside the target, since a rename is atomic only within one file system. `open` applies the umask, which
     # the functions of `tempfile` do not.
-    temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+    temporary = target.with_name(f".netron-export-{os.urandom(6).hex()}.tmp")
     try:
         with temporary.open("xb") as file:
             file.write(data)

@@ -34,3 +34,12 @@ def attributes(node: NodeDesc) -> dict[str, str]:
     for key, value in (*pairs, *node.attrs.items()):
         shown[unique(key, dict.fromkeys(shown, 1), "{}_{}") if key in shown else key] = value
     return shown
+
+
+def short_name(node: NodeDesc) -> str:
+    """Return the end of a scoped name: ``q_proj/MatMul`` for ``__module.….q_proj/aten::linear/MatMul``."""
+    parts = [part for part in node.name.split("/") if part and "::" not in part]
+    if len(parts) < 2 or not node.name.startswith(("/", "__module")):
+        return node.name
+    words = parts[-2].split(".")
+    return f"{'.'.join(words[-2:]) if words[-1].isdecimal() else words[-1]}/{parts[-1]}"

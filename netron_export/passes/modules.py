@@ -114,7 +114,7 @@ class Placement:
             if not placed[at] and (path := self._common(topology.producers[at], placed)) is not None:
                 self.paths[at], placed[at] = path, True
 
-    def place_the_rest(self) -> None:
+    def place_the_rest(self, gather_plumbing: bool = True) -> None:
         """Put constants and plumbing into the smallest module that holds all that they serve."""
         topology, roles, paths = self.topology, self.roles, self.paths
         placed = [role is Role.DATA for role in roles]
@@ -125,7 +125,7 @@ class Placement:
         for at in rest:
             if not placed[at]:
                 paths[at], placed[at] = self._common(topology.producers[at], placed) or (), True
-        plumbing = [at for at in rest if roles[at] is Role.PLUMBING]
+        plumbing = [at for at in rest if gather_plumbing and roles[at] is Role.PLUMBING]
         amounts = Counter(paths[at] for at in plumbing)
         with_data = {path[:depth] for path in {paths[at] for at in self.data} for depth in range(len(path) + 1)}
         for at in plumbing:
