@@ -1,9 +1,11 @@
 """See what a quantized model looks like: small topology-only files that Netron opens at once."""
 
-from netron_export.api import get_graph_desc, load, save, save_for_netron, summarize
+from netron_export.api import diff, get_graph_desc, load, save, save_for_netron, summarize
 from netron_export.errors import ExportError
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc, Tags
 from netron_export.graph.dtypes import convert_nncf_dtype_to_ov_dtype
+from netron_export.notebook import show
+from netron_export.reports.diff import Diff
 from netron_export.reports.summary import Summary
 from netron_export.view import GET_ATTRIBUTES_FN_TYPE
 
@@ -11,6 +13,7 @@ __version__ = "1.0.0"
 
 __all__ = [
     "GET_ATTRIBUTES_FN_TYPE",
+    "Diff",
     "EdgeDesc",
     "ExportError",
     "GraphDesc",
@@ -19,9 +22,11 @@ __all__ = [
     "Summary",
     "Tags",
     "convert_nncf_dtype_to_ov_dtype",
+    "diff",
     "get_graph_desc",
     "load",
     "save",
     "save_for_netron",
+    "show",
     "summarize",
 ]

@@ -7,15 +7,19 @@ from typing import NoReturn
 
 import netron_export
 from netron_export.errors import ExportError
+from netron_export.notebook import VIEWERS
 from netron_export.passes.group import MODES
 from netron_export.writers import FORMATS
 
 PROGRAM = "netron-export"
-_MODEL = "an OpenVINO IR (.xml), .onnx or .pt2 file, an earlier export, a folder with one model, or - for standard input"
 COMMANDS = {
+    "show": "open a model in the browser",
+    "tree": "print a model in the terminal",
     "summary": "tell what a model holds, and what was quantized",
+    "diff": "tell how two models differ; exit 1 if they do",
 }
-_REPORT_FORMATS = ("text", "markdown", "json")
+
+_MODEL = "an OpenVINO IR (.xml), .onnx or .pt2 file, an earlier export, a folder with one model, or - for standard input"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,13 +28,13 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _add_view_flags(parser: argparse.ArgumentParser) -> None:
-    view = parser.add_argument_group("view")
-    view.add_argument("--group", choices=MODES, default="auto", help="how to group layers (default: auto)")
-    view.add_argument("--no-fold", action="store_true", help="draw each constant and each step of its decompression")
-    view.add_argument("--fq-params", action="store_true", help="keep the range inputs of quantizers")
-    view.add_argument("--only", metavar="PATTERN", help="just the matching layers or groups, such as layers.3")
-    view.add_argument("--around", metavar="NAME", help="just this layer's neighbourhood")
-    view.add_argument("--hops", metavar="N", type=int, default=2, help="the reach of --around (default: 2)")
+    add = parser.add_argument_group("view").add_argument
+    add("--group", choices=MODES, default="auto", help="how to group layers (default: auto)")
+    add("--no-fold", action="store_true", help="draw each constant and each step of its decompression")
+    add("--fq-params", action="store_true", help="keep the range inputs of quantizers")
+    add("--only", metavar="PATTERN", help="just the matching layers or groups, such as layers.3")
+    add("--around", metavar="NAME", help="just this layer's neighbourhood")
+    add("--hops", metavar="N", type=int, default=2, help="the reach of --around (default: 2)")
 
 
 def parser_for(command: str | None) -> argparse.ArgumentParser:
@@ -44,14 +48,27 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help=_MODEL)
+    if command == "diff":
+        add("before", metavar="BEFORE", help=_MODEL)
+        add("after", metavar="AFTER", help="the same")
+        add("-o", "--output", metavar="PICTURE", help="also draw the changes, to .xml for Netron or to .svg")
+    else:
+        add("model", metavar="MODEL", help=_MODEL)
     if command is None:
         add("-o", "--output", metavar="OUT", help="where to write, or - for standard output (default: MODEL.netron.xml here)")
         add("--format", help=f"one of {', '.join(FORMATS)} (default: by the suffix of OUT)")
-        add("--depth", metavar="N", type=int, help="in text and Graphviz, the levels of groups to open")
         add("--version", action="version", version=f"{PROGRAM} {netron_export.__version__}")
+    if command == "show":
+        add("--viewer", choices=VIEWERS, default="netron", help="(default: netron)")
+        add("--reuse-server", metavar="PORT", type=int, nargs="?", const=True, default=False, help="use a Model Explorer that is running")
+    if command == "tree":
+        add("--view", choices=("outline", "dataflow", "both"), default="outline", help="(default: outline)")
+    if command in (None, "tree"):
+        add("--depth", metavar="N", type=int, help="in the outline and in Graphviz, the levels to show")
+    if command in ("summary", "diff"):
+        add("--format", choices=("text", "markdown", "json"), default="text", help="(default: text)")
+    else:
         _add_view_flags(parser)
-    elif command == "summary":
-        add("--format", choices=_REPORT_FORMATS, default="text")
+    if command == "summary":
         add("--ignored-scope", metavar="PATTERN", help="print, as code, the nncf.IgnoredScope for a group or pattern")
     return parser

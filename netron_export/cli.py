@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from netron_export import output, pipeline, progress, readers
+from netron_export import api, notebook, output, pipeline, progress, readers
 from netron_export.arguments import COMMANDS, PROGRAM, parser_for
 from netron_export.errors import ExportError
 from netron_export.graph.text import size_text, visible
 from netron_export.readers.files import model_file
+from netron_export.reports.diff import Diff
 from netron_export.reports.ignored import ignored_scope_code
 from netron_export.reports.summary import Summary
 from netron_export.view import View, analysed
-from netron_export.writers import FORMATS
+from netron_export.writers import FORMATS, check_depth, format_of
+from netron_export.writers.terminal import can_show, style_for
 
 OK, DIFFERENT, FAILED, INTERRUPTED = 0, 1, 2, 130
 
@@ -42,8 +46,29 @@ def _export(args: Namespace) -> int:
     return OK
 
 
-def _print_report(report: Summary, report_format: str) -> None:
-    print({"text": report.__str__, "markdown": report.to_markdown, "json": report.to_json}[report_format]())
+def _show(args: Namespace) -> int:
+    with progress.shown(), pipeline.bulk_work():
+        graph = pipeline.viewed(args.model, _view(args), args.viewer)
+    done = notebook.open_in_browser(graph, args.viewer, args.reuse_server, " (Ctrl-C to stop)")
+    # Our own server stays, so that the page can be reloaded.
+    notebook.wait_for(done if args.reuse_server else threading.Event())
+    return OK
+
+
+def _tree(args: Namespace) -> int:
+    from netron_export.writers import text
+
+    check_depth(args.depth, "text")
+    with pipeline.bulk_work():
+        with progress.shown():
+            graph = pipeline.viewed(args.model, _view(args), "text")
+        sys.stdout.writelines(f"{line}\n" for line in text.lines(graph, args.view, args.depth, style_for(sys.stdout)))
+    return OK
+
+
+def _print_report(report: Summary | Diff, report_format: str) -> None:
+    text = {"text": report.__str__, "markdown": report.to_markdown, "json": report.to_json}[report_format]()
+    print(text if can_show(sys.stdout, "→") else text.replace("→", "->"))
 
 
 def _summary(args: Namespace) -> int:
@@ -56,7 +81,24 @@ def _summary(args: Namespace) -> int:
     return OK
 
 
-_RUN: dict[str | None, Callable[[Namespace], int]] = {None: _export, "summary": _summary}
+def _diff(args: Namespace) -> int:
+    picture_format = None if args.output is None else format_of(pipeline.path_text(args.output), None)
+    for source in (args.before, args.after) if picture_format else ():
+        pipeline.refuse_overwrite(source, args.output)
+    with progress.shown():
+        found = api.diff(args.before, args.after)
+        if picture_format:
+            pipeline.write(found.to_graph(), args.output, picture_format)
+    # The exit code tells of the difference, also if the reader of the report has left.
+    with suppress(BrokenPipeError):
+        if args.output not in output.STANDARD_OUTPUT:
+            _print_report(found, args.format)
+    return DIFFERENT if found else OK
+
+
+_RUN: dict[str | None, Callable[[Namespace], int]] = {
+    None: _export, "show": _show, "tree": _tree, "summary": _summary, "diff": _diff,
+}  # fmt: skip
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,6 +106,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = words.pop(0) if words and words[0] in COMMANDS else None
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may have letters that the terminal lacks
+    code = OK
     try:
         code = _RUN[command](parser_for(command).parse_args(words))
         sys.stdout.flush()
@@ -73,7 +116,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has seen enough, as `head` does. Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return OK
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print(f"{PROGRAM}: cannot write the output: {error.strerror}. Free space, or choose another place.", file=sys.stderr)
+        return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
     return code

@@ -49,12 +49,17 @@ def format_of(path: str, name: str | None) -> str:
     raise ExportError(f"cannot tell the format of {path}. End the name in {', '.join(_BY_SUFFIX)}, or give a format: {formats}.")
 
 
-def renderer(name: str, depth: int | None = None) -> Callable[[GraphDesc], bytes]:
+def check_depth(depth: int | None, name: str) -> None:
     spec = FORMATS.get(name)
     if depth is not None and (not isinstance(depth, int) or depth < 0):
         raise ExportError(f"depth is {depth!r}. Give a whole number, 0 or more.")
     if depth is not None and not (spec and spec.has_depth):
         raise ExportError(f"depth has no meaning for the format {name}. Leave it out, or write text, dot, svg or png.")
+
+
+def renderer(name: str, depth: int | None = None) -> Callable[[GraphDesc], bytes]:
+    check_depth(depth, name)
+    spec = FORMATS.get(name)
     function = getattr(import_module(f"{__name__}.{spec.module}"), spec.function) if spec else plugins.load(plugins.WRITERS, name)
 
     def render(graph: GraphDesc) -> bytes:

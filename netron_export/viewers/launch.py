@@ -1,0 +1,97 @@
+"""Starts each viewer on a graph, and tells where to find it."""
+
+from __future__ import annotations
+
+import json
+import mimetypes
+import secrets
+import tempfile
+import threading
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from netron_export import pipeline, writers
+from netron_export.errors import ExportError, require
+from netron_export.graph.desc import GraphDesc
+from netron_export.viewers import server
+from netron_export.viewers.page import netron_page
+
+_EXPLORER = "ai-edge-model-explorer"
+# Windows may have another type registered for these, with which a browser refuses to run them.
+_TYPES = {".js": "text/javascript", ".css": "text/css"}
+
+
+class Shown(NamedTuple):
+    url: str
+    done: threading.Event
+    """Set once the viewer needs this process no longer. Never set for one that keeps asking it."""
+
+
+def _secret() -> str:
+    """A path that keeps out the machine's other users, and other web pages."""
+    return secrets.token_hex(12)
+
+
+def netron(graph: GraphDesc) -> Shown:
+    page, path = netron_page(writers.renderer("netron")(graph), graph.name), f"/{_secret()}/"
+    return Shown(server.address() + path, server.serve(path, lambda: page, "text/html; charset=utf-8"))
+
+
+@cache
+def _serve_explorer_app() -> None:
+    """Model Explorer's own server reads any file that it is asked for, and asks PyPI for news. Its page needs neither."""
+    spec = find_spec("model_explorer")
+    if spec is None or spec.origin is None:
+        raise ExportError(f"showing Model Explorer needs the {_EXPLORER} package: pip install {_EXPLORER}")
+    folder = Path(spec.origin).with_name("web_app")
+    for file in filter(Path.is_file, folder.rglob("*")):
+        path = f"/{file.relative_to(folder).as_posix()}".removesuffix("index.html")
+        server.serve(path, file.read_bytes, _TYPES.get(file.suffix) or mimetypes.guess_type(file)[0] or "text/plain")
+    server.serve("/api/v1/get_extensions", lambda: b"[]", "application/json")
+    server.serve("/api/v1/check_new_version", lambda: b'{"version": ""}', "application/json")
+
+
+def _explorer_url(address: str, model: str) -> str:
+    return f"{address}/?data={quote(json.dumps({'models': [{'url': model}]}))}"
+
+
+def _running_explorer(port: int | None) -> str | None:
+    config = require("model_explorer", "reusing Model Explorer's server", _EXPLORER).config()
+    config.set_reuse_server(server_port=port)
+    return f"http://{config.reuse_server_host}:{config.reuse_server_port}" if config.reuse_server_port > 0 else None
+
+
+def explorer(graph: GraphDesc, reuse_server: bool | int) -> Shown:
+    content, done = writers.renderer("explorer")(graph), threading.Event()
+    if reuse_server and (address := _running_explorer(None if reuse_server is True else reuse_server)):
+        # That server outlives this process and reads the graph from the disk, so the file stays.
+        with tempfile.NamedTemporaryFile(prefix="netron-export-", suffix=".json", delete=False) as file:
+            file.write(content)
+        done.set()
+        return Shown(_explorer_url(address, file.name), done)
+    _serve_explorer_app()
+    model, answer = f"/{_secret()}/graph.json", json.dumps({"content": content.decode()}).encode()
+    server.serve(f"/api/v1/read_text_file?path={model}", lambda: answer, "application/json")
+    return Shown(_explorer_url(server.address(), model), done)
+
+
+@cache
+def _tensorboard_runs() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="netron-export-", ignore_cleanup_errors=True)
+
+
+@cache
+def _tensorboard_address() -> str:
+    board: Any = require("tensorboard.program", "showing TensorBoard").TensorBoard()
+    board.configure(["", "--logdir", _tensorboard_runs().name, "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"])
+    return str(board.launch())
+
+
+def tensorboard(graph: GraphDesc) -> Shown:
+    runs = Path(_tensorboard_runs().name)
+    run = f"graph-{len(list(runs.iterdir())) + 1}"
+    pipeline.write(graph, str(runs / run), "tensorboard")
+    return Shown(f"{_tensorboard_address()}#graphs&run={run}", threading.Event())

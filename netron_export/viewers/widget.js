@@ -1,0 +1,29 @@
+// Asks the kernel for the page each time the cell is shown, so that a saved notebook holds none of it.
+export default {
+    render({ model, el }) {
+        const note = document.createElement('small');
+        note.textContent = 'Netron appears here while the kernel is running and idle. '
+            + 'If it does not, run the cell again, or use save(source, "graph.xml").';
+        el.append(note);
+        const asker = Math.random().toString(36);
+        const receive = (message, buffers) => {
+            if (message.asker !== asker) {
+                return;
+            }
+            const frame = document.createElement('iframe');
+            frame.sandbox = 'allow-scripts allow-downloads';
+            frame.title = 'Netron';
+            frame.style.cssText = 'width: 100%; height: 640px; border: 1px solid #8884; box-sizing: border-box';
+            frame.srcdoc = new TextDecoder().decode(buffers[0]);
+            el.replaceChildren(frame);
+            // The next output is the still picture, for readers without a kernel.
+            const still = el.closest('.jp-OutputArea-child')?.nextElementSibling;
+            if (still) {
+                still.style.display = 'none';
+            }
+        };
+        model.on('msg:custom', receive);
+        model.send({ asker });
+        return () => model.off('msg:custom', receive);
+    },
+};

@@ -1,0 +1,45 @@
+"""Netron in a notebook cell. The page travels over the kernel's own channel, so it needs no port."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from netron_export.errors import require
+from netron_export.viewers.page import netron_page
+
+anywidget = require("anywidget", "Netron in a notebook")
+
+_HINT = 'Netron needs a running kernel with widget support. Elsewhere, use save(source, "graph.xml").'
+
+# By cell id: the run of the cell that made them, and its widgets.
+_shown: dict[str, tuple[str, list[Any]]] = {}
+
+
+class Netron(anywidget.AnyWidget):  # type: ignore[name-defined,misc]
+    _esm = Path(__file__).with_suffix(".js").read_text("utf-8")
+
+    def __init__(self, export: bytes, title: str) -> None:
+        super().__init__()
+        self._export, self._title = export, title
+        self.on_msg(self._answer)
+
+    def _answer(self, widget: Any, message: dict[str, Any], buffers: Any) -> None:
+        self.send({"asker": message.get("asker")}, [netron_page(self._export, self._title)])
+
+    def __repr__(self) -> str:
+        return _HINT
+
+
+def widget_for(export: bytes, title: str, request: dict[str, Any]) -> Any:
+    """Return a new widget, and close those that an earlier run of the same cell left. ``request`` ran the cell."""
+    widget = Netron(export, title)
+    if cell := request.get("metadata", {}).get("cellId"):
+        run, widgets = _shown.get(cell, ("", []))
+        if run != request["header"]["msg_id"]:
+            for old in widgets:
+                old.layout.close()
+                old.close()
+            widgets = []
+        _shown[cell] = request["header"]["msg_id"], [*widgets, widget]
+    return widget

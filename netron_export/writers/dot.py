@@ -1,0 +1,169 @@
+"""Graphviz: DOT text, and SVG and PNG that Graphviz lays out."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from netron_export.errors import ExportError, first_line, require
+from netron_export.graph import labels, notes, ops
+from netron_export.graph.desc import GraphDesc, NodeDesc, Path
+from netron_export.graph.dtypes import shape_text, type_text
+from netron_export.graph.text import clipped, visible
+from netron_export.graph.totals import Totals, group_totals
+from netron_export.writers import colours
+from netron_export.writers.inline import Link, inline_bodies
+
+_WHOLE_GRAPH = 400  # nodes that are drawn one by one
+_READABLE = 120  # boxes, for a larger graph
+_LABEL_WIDTH, _TOOLTIP_WIDTH, _TOOLTIP_LINES = 44, 300, 40
+_LARGEST_PNG_INCHES = 300  # at 96 dpi, just below the 32,767 pixels that Cairo can draw
+
+
+def _quoted(lines: list[str], width: int, backslash: str = "\\\\") -> str:
+    # Graphviz reads HTML entities, even in a plain string.
+    escaped = (clipped(visible(line), width).replace("&", "&amp;").replace("\\", backslash).replace('"', '\\"') for line in lines)
+    return '"' + "\\n".join(escaped) + '"'
+
+
+def _texts(label: list[str], heading: list[str], details: dict[str, str]) -> str:
+    tooltip = [*heading, *[f"{key}: {value}" for key, value in details.items()]][:_TOOLTIP_LINES]
+    # A tooltip is unescaped twice.
+    return f"label={_quoted(label, _LABEL_WIDTH)} tooltip={_quoted(tooltip, _TOOLTIP_WIDTH, 4 * chr(92))}"
+
+
+def _readable_depth(nodes: list[NodeDesc]) -> int:
+    """Return the most levels that still give a readable number of boxes."""
+    paths = Counter(node.group for node in nodes)
+    deepest = 1 + max(map(len, paths), default=0)
+    if len(nodes) <= _WHOLE_GRAPH:
+        return deepest
+    for depth in range(2, deepest + 1):
+        closed = {path[:depth] for path in paths if len(path) >= depth}
+        if len(closed) + sum(count for path, count in paths.items() if len(path) < depth) > _READABLE:
+            return depth - 1
+    return deepest
+
+
+class _Drawing:
+    def __init__(self, nodes: list[NodeDesc], depth: int) -> None:
+        self.nodes, self.depth = nodes, depth
+        self.totals = group_totals(nodes)
+        self.is_diff = bool(self.totals[()].changes)
+        self.group_colours = colours.group_colours(nodes)
+        self.legend: dict[str, str] = {}
+        self.contents: dict[Path, list[str | Path]] = {(): []}
+        self.box_of: list[str] = []
+        closed: dict[Path, str] = {}
+        for at, node in enumerate(nodes):
+            path = node.group[:depth]
+            if len(path) < depth:
+                self.box_of.append(f"n{at}")
+                self._open(path).append(self._node(f"n{at}", node))
+                continue
+            if path not in closed:
+                closed[path] = f"g{len(closed)}"
+                self._open(path[:-1]).append(self._closed_group(closed[path], path))
+            self.box_of.append(closed[path])
+
+    def _open(self, path: Path) -> list[str | Path]:
+        if path not in self.contents:
+            self._open(path[:-1]).append(path)
+            self.contents[path] = []
+        return self.contents[path]
+
+    def _fill(self, colour: tuple[str, str] | None) -> str:
+        if colour is None:
+            return ""
+        self.legend[colour[0]] = colour[1]
+        return f' fillcolor="{colour[1]}"'
+
+    def _node(self, box: str, node: NodeDesc) -> str:
+        details = labels.attributes(node)
+        label = [labels.title(node), labels.short_name(node)]
+        label += [node.notes[key] for key in (notes.STATUS, notes.CHANGE_DETAIL) if key in node.notes]
+        label += [node.notes[notes.BACKEND]] if node.node_type == ops.DELEGATE and notes.BACKEND in node.notes else []
+        details.update((f"output {at}", type_text(port)) for at, port in enumerate(node.outputs))
+        shape = " shape=ellipse" if node.node_type in (ops.INPUT, ops.OUTPUT) else ""
+        return f"{box} [{_texts(label, [node.name, node.node_type], details)}{shape}{self._fill(colours.node_colour(node, self.is_diff))}]"
+
+    def _colour_of_contents(self, totals: Totals) -> tuple[str, str] | None:
+        if self.is_diff:
+            return ("changed", colours.CHANGES["changed"]) if totals.changes else None
+        if len(totals.statuses) > 1:
+            return "mixed", colours.MIXED
+        return next(((status, colours.status_colour(status)) for status in totals.statuses), None)
+
+    def _closed_group(self, box: str, path: Path) -> str:
+        totals = self.totals[path]
+        details = totals.attributes()
+        label = [path[-1], *[details[key] for key in (notes.STATUS,) if key in details], f"{totals.operations:,} operations"]
+        fill = self._fill(self.group_colours.get(path) or self._colour_of_contents(totals))
+        return f'{box} [{_texts(label, ["/".join(path)], details)} shape=box3d style=filled{fill}]'
+
+    def print_level(self, path: Path, out: list[str]) -> None:
+        for item in self.contents[path]:
+            if isinstance(item, str):
+                out.append(item)
+                continue
+            fill = self._fill(self.group_colours.get(item)) or ' fillcolor="#00000008"'
+            out.append(f"subgraph cluster_{len(out)} {{")
+            out.append(f'graph [{_texts([item[-1]], ["/".join(item)], self.totals[item].attributes())}{fill}]')
+            self.print_level(item, out)
+            out.append("}")
+
+    def print_links(self, links: list[Link], out: list[str]) -> None:
+        drawn = set()
+        for link in links:
+            source, target = self.box_of[link.source], self.box_of[link.target]
+            # Between closed groups, one arrow stands for all.
+            if "g" in source + target and (source == target or (source, target) in drawn):
+                continue
+            drawn.add((source, target))
+            ports = self.nodes[link.source].outputs or self.nodes[link.source].inputs
+            port = ports[link.output] if ports else None
+            texts = _texts([f" {shape_text(port.shape)}"], [type_text(port)], {"input": str(link.operand)}) if port else ""
+            out.append(f"{source} -> {target} [{texts}]")
+
+    def print_legend(self, out: list[str]) -> None:
+        if self.legend:
+            out.append('subgraph cluster_legend {\ngraph [label="legend" tooltip="legend" fillcolor=white]')
+            out += [
+                f'legend{at} [{_texts([meaning], [meaning], {})} fillcolor="{colour}" height=0.25]'
+                for at, (meaning, colour) in enumerate(sorted(self.legend.items()))
+            ]
+            out.append("}")
+
+
+def render(graph: GraphDesc, depth: int | None = None) -> str:
+    nodes, links = inline_bodies(graph)
+    drawing = _Drawing(nodes, _readable_depth(nodes) if depth is None else max(depth, 1))
+    out = [
+        "digraph model {",
+        f"graph [tooltip={_quoted([graph.name], _TOOLTIP_WIDTH, 4 * chr(92))} fontname=Helvetica fontsize=11 labeljust=l ranksep=0.3"
+        ' style="rounded,filled" color="#999999" newrank=true]',
+        'node [shape=box style="rounded,filled" fillcolor=white fontname=Helvetica fontsize=10 margin="0.1,0.04"]',
+        'edge [fontname=Helvetica fontsize=8 color="#555555" fontcolor="#555555" arrowsize=0.6]',
+    ]
+    drawing.print_level((), out)
+    drawing.print_links(links, out)
+    drawing.print_legend(out)
+    return "\n".join([*out, "}", ""])
+
+
+def _laid_out(graph: GraphDesc, depth: int | None, picture_format: str) -> bytes:
+    layout = require("pygraphviz", f"writing .{picture_format}").AGraph(string=render(graph, depth))
+    if picture_format == "png":
+        layout.graph_attr["size"] = _LARGEST_PNG_INCHES
+    try:
+        picture: bytes = layout.draw(format=picture_format, prog="dot")
+    except (OSError, ValueError) as error:
+        raise ExportError(f"Graphviz could not draw the graph ({first_line(error)}). Give a smaller depth.") from error
+    return picture
+
+
+def render_svg(graph: GraphDesc, depth: int | None = None) -> bytes:
+    return _laid_out(graph, depth, "svg")
+
+
+def render_png(graph: GraphDesc, depth: int | None = None) -> bytes:
+    return _laid_out(graph, depth, "png")

@@ -1,0 +1,106 @@
+"""Model Explorer's JSON: groups are namespaces, bodies are subgraphs, and the colours are in the file."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from netron_export.graph import labels, notes
+from netron_export.graph.desc import GraphDesc, NodeDesc, Path, PortDesc, output_index
+from netron_export.graph.dtypes import type_text
+from netron_export.graph.text import unique, visible
+from netron_export.graph.topology import Topology
+from netron_export.graph.totals import group_totals
+from netron_export.writers import colours
+
+Json = dict[str, Any]
+
+# The page keeps nodes and graphs in plain objects, which have these keys already.
+_RESERVED = dict.fromkeys(
+    "__proto__ constructor toString toLocaleString valueOf hasOwnProperty isPrototypeOf propertyIsEnumerable "
+    "__defineGetter__ __defineSetter__ __lookupGetter__ __lookupSetter__".split(),
+    1,
+)
+
+
+def _identifier(name: str, taken: dict[str, int]) -> str:
+    return unique(visible(name).replace("___group___", "_group_") or "unnamed", taken)
+
+
+def _namespace(path: Path) -> str:
+    # A slash would start another level, and a backslash may escape the slash that does.
+    return "/".join([visible(name).replace("/", "\u2215").replace("\\", "\u2216") or "unnamed" for name in path])
+
+
+def _pairs(values: dict[str, str]) -> list[Json]:
+    return [{"key": key, "value": value} for key, value in values.items()]
+
+
+def _tensor(position: int, port: PortDesc) -> Json:
+    facts = {"tensor_shape": type_text(port)}
+    if name := port.constant.name if port.constant else port.name:
+        facts["tensor_name"] = name
+    return {"id": str(position), "attrs": _pairs(facts)}
+
+
+def _node(node: NodeDesc, identifier: str, namespace: str, is_diff: bool) -> Json:
+    shown = labels.attributes(node)
+    status = {notes.STATUS: shown.pop(notes.STATUS)} if notes.STATUS in node.notes else {}
+    entry: Json = {
+        "id": identifier,
+        "label": visible(labels.title(node)),
+        "namespace": namespace,
+        "attrs": [*_pairs(status), {"key": "name", "value": node.name}, *_pairs(shown)],
+        "inputsMetadata": [_tensor(int(port.port_id), port) for port in node.inputs if port.constant],
+        "outputsMetadata": [_tensor(at, port) for at, port in enumerate(node.outputs)],
+    }
+    if colour := colours.node_colour(node, is_diff):
+        entry["style"] = {"backgroundColor": colour[1], "textColor": "#000000"}
+    return entry
+
+
+def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[str, int]) -> str:
+    topology, totals = Topology(graph), group_totals(graph.nodes)
+    namespaces = {path: _namespace(path) for path in totals}
+    taken = dict(_RESERVED)
+    identifiers = [_identifier(node.name, taken) for node in graph.nodes]
+    entry: Json = {
+        "id": _identifier(name, graph_ids),
+        "nodes": [],
+        "groupNodeAttributes": {namespaces[path]: group.attributes() for path, group in totals.items()},
+        "groupNodeConfigs": [
+            {
+                "namespaceRegex": "^" + re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", namespaces[path]) + "$",
+                "backgroundColor": colour,
+                "textColor": "#000000",
+            }
+            for path, (_, colour) in colours.group_colours(graph.nodes).items()
+        ],
+    }
+    graphs.append(entry)
+    for at, node in enumerate(graph.nodes):
+        described = _node(node, identifiers[at], namespaces[node.group], bool(totals[()].changes))
+        described["incomingEdges"] = [
+            {
+                "sourceNodeId": identifiers[producer],
+                "sourceNodeOutputId": str(output_index(graph.nodes[producer], edge.from_port)),
+                "targetNodeInputId": edge.to_port,
+            }
+            for edge, producer in zip(topology.incoming[at], topology.producers[at], strict=True)
+        ]
+        if node.bodies:
+            titles = {label: f"{node.name}: {label}" if len(node.bodies) > 1 else node.name for label in node.bodies}
+            described["subgraphIds"] = [_add_graph(body, titles[label], graphs, graph_ids) for label, body in node.bodies.items()]
+        entry["nodes"].append(described)
+    return str(entry["id"])
+
+
+def graphs_of(graph: GraphDesc) -> list[Json]:
+    graphs: list[Json] = []
+    _add_graph(graph, graph.name, graphs, dict(_RESERVED))
+    return graphs
+
+
+def render(graph: GraphDesc) -> str:
+    return json.dumps({"label": visible(graph.name), "graphs": graphs_of(graph)}, separators=(",", ":"))
