@@ -19,7 +19,9 @@ COMMANDS = {
     "diff": "tell how two models differ; exit 1 if they do",
 }
 
-_MODEL = "an OpenVINO IR (.xml), .onnx or .pt2 file, an earlier export, a folder with one model, or - for standard input"
+_MODEL = (
+    "an OpenVINO IR (.xml), .onnx or .pt2 file, an earlier export, a folder with one model, or - for standard input"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,12 +57,25 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
     else:
         add("model", metavar="MODEL", help=_MODEL)
     if command is None:
-        add("-o", "--output", metavar="OUT", help="where to write, or - for standard output (default: MODEL.netron.xml here)")
+        add(
+            "-o",
+            "--output",
+            metavar="OUT",
+            help="where to write, or - for standard output (default: MODEL.netron.xml here)",
+        )
         add("--format", help=f"one of {', '.join(FORMATS)} (default: by the suffix of OUT)")
         add("--version", action="version", version=f"{PROGRAM} {netron_export.__version__}")
     if command == "show":
         add("--viewer", choices=VIEWERS, default="netron", help="(default: netron)")
-        add("--reuse-server", metavar="PORT", type=int, nargs="?", const=True, default=False, help="use a Model Explorer that is running")
+        add(
+            "--reuse-server",
+            metavar="PORT",
+            type=int,
+            nargs="?",
+            const=True,
+            default=False,
+            help="use a Model Explorer that is running",
+        )
     if command == "tree":
         add("--view", choices=("outline", "dataflow", "both"), default="outline", help="(default: outline)")
     if command in (None, "tree"):

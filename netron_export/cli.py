@@ -118,7 +118,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        print(f"{PROGRAM}: cannot write the output: {error.strerror}. Free space, or choose another place.", file=sys.stderr)
+        print(
+            f"{PROGRAM}: cannot write the output: {error.strerror}. Free space, or choose another place.",
+            file=sys.stderr,
+        )
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -31,7 +31,9 @@ def _still_picture(graph: GraphDesc) -> dict[str, str]:
     """Return what a saved notebook keeps: Graphviz's picture if that is installed, and the outline."""
     graph = group_nodes(graph, "auto", always=True)
     lines = writers.renderer("text", 2)(graph).decode().splitlines()
-    bundle = {"text/plain": "\n".join([line[:200] for line in lines[:_STILL_LINES]] + ["..."] * (len(lines) > _STILL_LINES))}
+    bundle = {
+        "text/plain": "\n".join([line[:200] for line in lines[:_STILL_LINES]] + ["..."] * (len(lines) > _STILL_LINES))
+    }
     with suppress(ExportError):
         for depth in None, 2, 1:
             # The layout of a large flat graph takes minutes, so the size of its DOT decides first.
@@ -117,5 +119,7 @@ def show(
     elif viewer == "netron":
         _show_in_cell(graph, kernel)
     else:
-        advice = f'\nIf the kernel is on another machine, use save(source, path, format="{viewer}") and open that there.'
+        advice = (
+            f'\nIf the kernel is on another machine, use save(source, path, format="{viewer}") and open that there.'
+        )
         open_in_browser(graph, viewer, reuse_server, advice)

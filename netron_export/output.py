@@ -67,5 +67,7 @@ def write(path: str | os.PathLike[str], data: bytes) -> None:
     except BrokenPipeError:
         raise
     except (OSError, ValueError) as error:
-        fix = next((fix for kind, fix in _FIXES.items() if isinstance(error, kind)), "Free space, or choose another place.")
+        fix = next(
+            (fix for kind, fix in _FIXES.items() if isinstance(error, kind)), "Free space, or choose another place."
+        )
         raise ExportError(f"cannot write {name}: {getattr(error, 'strerror', None) or error}. {fix}") from error

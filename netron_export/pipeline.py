@@ -46,7 +46,9 @@ def refuse_overwrite(source: object, path: str) -> None:
         model = model_file(Path(source))
         for suffix in model.suffix, ".bin":
             with suppress(OSError, ValueError):
-                if os.path.samestat(os.fstat(0) if str(model) == "-" else model.with_suffix(suffix).stat(), os.stat(path)):
+                if os.path.samestat(
+                    os.fstat(0) if str(model) == "-" else model.with_suffix(suffix).stat(), os.stat(path)
+                ):
                     raise ExportError(f"{path} is the input, which is never overwritten. Choose another output name.")
 
 

@@ -24,5 +24,7 @@ def load(group: str, name: str) -> Callable[[Any], Any]:
     try:
         function: Callable[[Any], Any] = entry.load()
     except Exception as error:
-        raise ExportError(f"the plug-in {entry.value} failed to load ({first_line(error)}). Repair or uninstall it.") from error
+        raise ExportError(
+            f"the plug-in {entry.value} failed to load ({first_line(error)}). Repair or uninstall it."
+        ) from error
     return function

@@ -53,7 +53,12 @@ def stack(layers):
         for part in "attention", "mlp":
             scope = f"__module.model.layers.{number}"
             weight = add(f"self.model.layers.{number}.{part}.weight", "Const", precision="i8", shape=(8, 8))
-            y = add(f"{scope}.{part}/aten::linear/MatMul", "MatMul", x, add(f"Convert_{number}", "Convert", weight, shape=(8, 8)))
+            y = add(
+                f"{scope}.{part}/aten::linear/MatMul",
+                "MatMul",
+                x,
+                add(f"Convert_{number}", "Convert", weight, shape=(8, 8)),
+            )
             x = add(f"{scope}/aten::add/Add_{part}", "Add", x, add(f"{scope}.{part}/aten::relu/Relu", "ReLU", y))
     return add.end(x)
 

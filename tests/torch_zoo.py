@@ -10,6 +10,8 @@ import openvino as ov
 import torch
 from torch import nn
 
+from tests.zoo import build_graph
+
 EXAMPLE = torch.randn(1, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 LAYERS = 6  # with weights
 
@@ -89,7 +91,7 @@ def options_for(backend):
 
 def nncf_graph(backend, model):
     # NNCF changes the ONNX model that it is given.
-    return nncf.build_graph(copy.deepcopy(model) if backend.startswith("onnx") else model, **options_for(backend))
+    return build_graph(copy.deepcopy(model) if backend.startswith("onnx") else model, **options_for(backend))
 
 
 @cache
@@ -124,7 +126,9 @@ class _FirstOutput(nn.Module):
 
 def convert_text_model(model):
     tokens = torch.ones(2, 6, dtype=torch.long)
-    return ov.convert_model(_FirstOutput(model).eval(), example_input={"input_ids": tokens, "attention_mask": tokens.clone()})
+    return ov.convert_model(
+        _FirstOutput(model).eval(), example_input={"input_ids": tokens, "attention_mask": tokens.clone()}
+    )
 
 
 @cache

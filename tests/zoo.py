@@ -1,5 +1,6 @@
 """Real OpenVINO models, each built once. Tests must not change them."""
 
+import importlib
 from functools import cache
 
 import nncf
@@ -10,6 +11,16 @@ import openvino.opset13 as op
 from samples.demo import build_model, calibration_data
 
 demo = cache(build_model)
+
+
+def build_graph(model, example_input=None):
+    if hasattr(nncf, "build_graph"):
+        return nncf.build_graph(model, example_input=example_input)
+    from nncf.common.factory import NNCFGraphFactory  # NNCF 2
+
+    if example_input is None:
+        return NNCFGraphFactory.create(model)
+    return importlib.import_module("nncf.torch").wrap_model(model, example_input, trace_parameters=True).get_graph()
 
 
 def quantize(model=None, seed=0, **options):
@@ -24,7 +35,11 @@ def compressed(mode, group_size=16):
     options = {}
     if not mode.startswith("INT8"):
         # Some modes have no fallback for a convolution.
-        options = {"group_size": group_size, "all_layers": True, "ignored_scope": nncf.IgnoredScope(names=["stem.conv"])}
+        options = {
+            "group_size": group_size,
+            "all_layers": True,
+            "ignored_scope": nncf.IgnoredScope(names=["stem.conv"]),
+        }
     return nncf.compress_weights(build_model(), mode=nncf.CompressWeightsMode[mode], **options)
 
 
@@ -73,10 +88,15 @@ def recurrent():
     iterator.set_body(ov.Model([new], [item, hidden]))
     iterator.set_sliced_input(item, sequence.output(0), 0, 1, 1, -1, 1)
     iterator.set_merged_input(hidden, first.output(0), new.output(0))
-    outputs = [iterator.get_iter_value(new.output(0), -1), iterator.get_concatenated_slices(new.output(0), 0, 1, 1, -1, 1)]
+    outputs = [
+        iterator.get_iter_value(new.output(0), -1),
+        iterator.get_concatenated_slices(new.output(0), 0, 1, 1, -1, 1),
+    ]
     iterator.set_friendly_name("rnn")
     iterator.validate_and_infer_types()
-    return ov.Model([op.result(output, name=f"y{at}") for at, output in enumerate(outputs)], [sequence, first], "recurrent")
+    return ov.Model(
+        [op.result(output, name=f"y{at}") for at, output in enumerate(outputs)], [sequence, first], "recurrent"
+    )
 
 
 def stateful():
@@ -91,9 +111,15 @@ def stateful():
 
 def awkward():
     """Return x + x, an unused output, two layers of one name, a bounded dimension and an unknown rank."""
-    x, anything = op.parameter(ov.PartialShape("[1..512,9]"), np.float32, name="x"), op.parameter(ov.PartialShape.dynamic(), np.float16, name="anything")
+    x, anything = (
+        op.parameter(ov.PartialShape("[1..512,9]"), np.float32, name="x"),
+        op.parameter(ov.PartialShape.dynamic(), np.float16, name="anything"),
+    )
     split = op.split(x, 1, 3, name="split")
     twice = op.add(split.output(0), split.output(0), name="same")
     joined = op.concat([twice.output(0), split.output(2)], 1, name="same")
-    results = [op.result(op.clamp(joined, -0.5, 0.5, name="clamp"), name="y"), op.result(op.relu(anything, name="any_relu"), name="z")]
+    results = [
+        op.result(op.clamp(joined, -0.5, 0.5, name="clamp"), name="y"),
+        op.result(op.relu(anything, name="any_relu"), name="z"),
+    ]
     return ov.Model(results, [x, anything], "awkward")

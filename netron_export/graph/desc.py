@@ -16,6 +16,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
+from netron_export.graph.notes import STUB
+
 Dim = int | str
 """A size, -1 where it is unknown, or text: a symbol such as ``batch``, or a range such as ``1..512``."""
 
@@ -225,3 +227,12 @@ def walk(graph: GraphDesc) -> Iterator[NodeDesc]:
 def output_index(node: NodeDesc, port_id: str) -> int:
     """Return the position of an output port."""
     return int(port_id) - int(node.outputs[0].port_id) if len(node.outputs) > 1 else 0
+
+
+def callback_arguments(graph: GraphDesc) -> list[Any]:
+    """Return what a user's function gets for each node: the source's own node, or for a file the description.
+
+    It is ``None`` for a node that we added, such as a stub, which the function would not expect.
+    """
+    has_sources = any(node.source is not None for node in graph.nodes)
+    return [node.source if has_sources or STUB in node.notes else node for node in graph.nodes]

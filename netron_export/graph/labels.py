@@ -27,7 +27,9 @@ def attributes(node: NodeDesc) -> dict[str, str]:
     if notes.STATUS in shown:
         shown = {notes.STATUS: shown[notes.STATUS], **shown}
     pairs = [
-        (value_key(node, port), value) if (value := value_text(port)) else (f"input_{port.port_id}", f"{type_text(port)} {port.constant.name}")
+        (value_key(node, port), value)
+        if (value := value_text(port))
+        else (f"input_{port.port_id}", f"{type_text(port)} {port.constant.name}")
         for port in node.inputs
         if port.constant
     ]

@@ -13,6 +13,7 @@ def _words(text: str) -> frozenset[str]:
 INPUT, OUTPUT, CONST = "Parameter", "Result", "Const"
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 DELEGATE, FUNCTION = "Delegate", "Function"
+EMBEDDING = "Embedding"  # torch.nn.functional's, which unlike a Gather takes its table second
 NOT_OPERATIONS = frozenset({INPUT, OUTPUT, CONST, FUNCTION})
 
 FAKE_QUANTIZERS = _words("FakeQuantize FakeConvert")
@@ -22,7 +23,7 @@ QUANTIZERS = FAKE_QUANTIZERS | {QUANTIZE, DEQUANTIZE, "DynamicQuantizeLinear"}
 SELF_QUANTIZING = _words("DynamicQuantizeMatMul DynamicQuantizeLSTM")
 LOOKUPS = _words(
     "Gather GatherBlockQuantized GatherCompressed EmbeddingBagOffsets EmbeddingBagOffsetsSum EmbeddingBagPacked "
-    "EmbeddingBagPackedSum EmbeddingSegmentsSum embedding_bag embedding_byte"
+    "EmbeddingBagPackedSum EmbeddingSegmentsSum Embedding embedding_bag embedding_byte"
 )
 WEIGHTED = (
     SELF_QUANTIZING

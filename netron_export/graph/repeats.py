@@ -31,6 +31,8 @@ def collapse(names: Iterable[str]) -> list[tuple[str, int]]:
     collapsed = []
     for members in families.values():
         columns = [set(column) for column in zip(*members, strict=True)]
-        text = "".join(next(iter(column)) if len(column) == 1 else f"{{{number_ranges(map(int, column))}}}" for column in columns)
+        text = "".join(
+            next(iter(column)) if len(column) == 1 else f"{{{number_ranges(map(int, column))}}}" for column in columns
+        )
         collapsed.append((text, len(members)))
     return collapsed

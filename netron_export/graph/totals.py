@@ -39,7 +39,11 @@ class Totals:
             if count > 1 and port.port_id not in ops.RANGE_PORTS.get(node.node_type, ()):
                 self.weights[constant.key] = port, count
         if found := node.notes:
-            for key, counts in (notes.STATUS, self.statuses), (notes.CHANGE, self.changes), (notes.BACKEND, self.backends):
+            for key, counts in (
+                (notes.STATUS, self.statuses),
+                (notes.CHANGE, self.changes),
+                (notes.BACKEND, self.backends),
+            ):
                 if key in found:
                     counts[found[key]] = counts.get(found[key], 0) + 1
             time = found.get(notes.TIME, "")
@@ -53,7 +57,11 @@ class Totals:
         self.operations += other.operations
         self.time += other.time
         self.weights.update(other.weights)
-        for mine, theirs in (self.statuses, other.statuses), (self.changes, other.changes), (self.backends, other.backends):
+        for mine, theirs in (
+            (self.statuses, other.statuses),
+            (self.changes, other.changes),
+            (self.backends, other.backends),
+        ):
             for key, count in theirs.items():
                 mine[key] = mine.get(key, 0) + count
 

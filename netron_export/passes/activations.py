@@ -63,6 +63,10 @@ def mark_quantized_inputs(graph: GraphDesc) -> GraphDesc:
     """Turn ``W8`` into ``W8A8`` where a quantizer serves the layer. Takes a folded graph."""
     for node in walk(graph):
         kind = node.node_type
-        if kind in ops.RANGE_PORTS or kind in ops.SELF_QUANTIZING or (node.outputs and narrow_width(node.outputs[0].precision)):
+        if (
+            kind in ops.RANGE_PORTS
+            or kind in ops.SELF_QUANTIZING
+            or (node.outputs and narrow_width(node.outputs[0].precision))
+        ):
             return _mark(graph, {})
     return graph

@@ -53,7 +53,9 @@ class _Untangler:
         find, before = box_of.get, self.producers
         if all(find(p, number) <= number for at, number in box_of.items() for p in before[at]):
             return []
-        producers = [sorted({find(p, number) for at in box for p in before[at]} - {number}) for number, box in enumerate(boxes)]
+        producers = [
+            sorted({find(p, number) for at in box for p in before[at]} - {number}) for number, box in enumerate(boxes)
+        ]
         return [[boxes[number] for number in sorted(cycle)] for cycle in _cycles(producers)]
 
     def absorb(self, tangle: list[list[int]], depth: int) -> None:
@@ -61,7 +63,9 @@ class _Untangler:
         paths = self.paths
         hosts = [box for box in tangle if len(paths[box[0]]) > depth and not all(self.movable[at] for at in box)]
         hosted = {at: 1 << number for number, box in enumerate(hosts) for at in box}
-        guests = sorted((at for box in tangle for at in box if at not in hosted and self.movable[at]), key=self.rank.__getitem__)
+        guests = sorted(
+            (at for box in tangle for at in box if at not in hosted and self.movable[at]), key=self.rank.__getitem__
+        )
         reads = dict(hosted)
         for at in guests:
             reads[at] = 0

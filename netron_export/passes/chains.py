@@ -158,7 +158,12 @@ def advance(node: NodeDesc, operands: dict[str, Stored]) -> Stored | None:
     for other in operands.values():
         if other.constant.key != new.constant.key and kind != ops.QUANTIZE:
             new.overhead += stored_bytes(other.precision, (other.count,))
-    if new.bits == 8 and new.count and kind in ("stack", ops.DEQUANTIZE) and elements(shape) in (2 * new.count, 4 * new.count):
+    if (
+        new.bits == 8
+        and new.count
+        and kind in ("stack", ops.DEQUANTIZE)
+        and elements(shape) in (2 * new.count, 4 * new.count)
+    ):
         new.bits = 8 * new.count // elements(shape)
         new.precision, new.count, new.assumed = f"u{new.bits}", elements(shape), False
     return new

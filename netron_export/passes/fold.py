@@ -16,7 +16,8 @@ def _weight_of(node: NodeDesc, operands: dict[str, Stored]) -> Stored | None:
     """Pick the weight among a layer's constant operands."""
     kind = node.node_type
     if kind in ops.LOOKUPS:
-        candidates = [operands["0"]] if "0" in operands and len(node.inputs[0].shape) > 1 else []
+        tables = node.inputs[:1] if kind.startswith("Gather") else node.inputs[:2]
+        candidates = [operands[port.port_id] for port in tables if port.port_id in operands and len(port.shape) > 1]
     else:
         ranges, bias = ops.RANGE_PORTS.get(kind, ()), _BIAS_PORTS.get(kind)
         candidates = [stored for port_id, stored in operands.items() if port_id != bias and port_id not in ranges]
@@ -43,8 +44,8 @@ def _folded_node(node: NodeDesc, rows: dict[str, Stored], known: dict[str, Store
     if kind == ops.CONST:
         new.outputs = [PortDesc(port.port_id, port.precision, port.shape, name=port.name) for port in node.outputs]
     elif kind in ops.WEIGHTED and len(known) < len(node.inputs) and notes.STATUS not in node.notes:
-        if weight := _weight_of(node, known):
-            new.notes = {**weight.scheme(), **node.notes}
+        weight = _weight_of(node, known)
+        new.notes = {**weight.scheme(), **node.notes} if weight else node.notes
     if node.bodies:
         new.bodies = {
             label: _fold(body, known, f"{prefix}{node.node_id}/{label}/") for label, body in node.bodies.items()
@@ -58,7 +59,9 @@ def _fold(graph: GraphDesc, outer: dict[str, Stored], prefix: str) -> GraphDesc:
     nodes, incoming, producers = graph.nodes, topology.incoming, topology.producers
     used = {edge.from_node for edge in graph.edges}
     # Netron would let a Result swallow its constant, so that one stays a box.
-    used.difference_update(edge.from_node for at, n in enumerate(nodes) if n.node_type == ops.OUTPUT for edge in incoming[at])
+    used.difference_update(
+        edge.from_node for at, n in enumerate(nodes) if n.node_type == ops.OUTPUT for edge in incoming[at]
+    )
     stored: list[Stored | None] = [None] * len(nodes)  # for each node whose output is constant
     kept: list[NodeDesc | None] = [None] * len(nodes)
     edges: list[EdgeDesc] = []
@@ -68,7 +71,9 @@ def _fold(graph: GraphDesc, outer: dict[str, Stored], prefix: str) -> GraphDesc:
         if kind == ops.CONST and not node.inputs and node.outputs:
             port = node.outputs[0]
             given, key = port.constant, prefix + node.node_id
-            constant = Constant(node.name, key, given.value, given.bits, 0, given.zero) if given else Constant(node.name, key)
+            constant = (
+                Constant(node.name, key, given.value, given.bits, 0, given.zero) if given else Constant(node.name, key)
+            )
             stored[at] = Stored(constant, port.precision, elements(port.shape))
             if not foldable:
                 kept[at] = _folded_node(node, {}, {}, prefix)
@@ -122,7 +127,9 @@ def unfolded(graph: GraphDesc, folded: GraphDesc) -> GraphDesc:
             if node.node_type == ops.CONST:
                 weight = weights.get(prefix + node.node_id)
                 mark = weight and Constant(node.name, weight.key, bits=weight.bits)
-                node.outputs = [PortDesc(p.port_id, p.precision, p.shape, name=p.name, constant=mark) for p in node.outputs]
+                node.outputs = [
+                    PortDesc(p.port_id, p.precision, p.shape, name=p.name, constant=mark) for p in node.outputs
+                ]
         return rebuilt(graph, nodes)
 
     return annotate(graph, folded, "")

@@ -7,7 +7,7 @@ from typing import Any
 
 from netron_export.errors import ExportError
 from netron_export.graph import ops
-from netron_export.graph.desc import GraphDesc, NodeDesc, Path, clone, rebuilt, walk
+from netron_export.graph.desc import GraphDesc, NodeDesc, Path, callback_arguments, clone, rebuilt, walk
 from netron_export.graph.topology import Topology
 from netron_export.passes import tidy
 from netron_export.passes.acyclic import untangle
@@ -60,11 +60,11 @@ def _cluster_paths(topology: Topology, paths: list[Path]) -> list[Path]:
     return paths
 
 
-def _own_paths(topology: Topology, function: GroupFunction) -> list[Path]:
+def _own_paths(graph: GraphDesc, topology: Topology, function: GroupFunction) -> list[Path]:
     paths: list[Path] = []
-    for node in topology.nodes:
+    for node, argument in zip(graph.nodes, callback_arguments(graph), strict=True):
         # Inputs and outputs are the frame of the picture.
-        answer = None if _is_end(node) else function(node if node.source is None else node.source)
+        answer = None if argument is None or _is_end(node) else function(argument)
         if answer is not None and not isinstance(answer, str):
             raise ExportError(f"the group function returned {answer!r} for {node.name!r}. Return 'a/b' or None.")
         paths.append(tuple(filter(None, (answer or "").split("/")))[:MAX_DEPTH])
@@ -74,7 +74,10 @@ def _own_paths(topology: Topology, function: GroupFunction) -> list[Path]:
 
 def _paths(graph: GraphDesc, mode: str | GroupFunction, owner: NodeDesc | None, always: bool) -> list[Path]:
     nodes, is_body = graph.nodes, owner is not None
-    is_auto, is_large = mode == "auto", len(nodes) + (len(owner.inputs) + len(owner.outputs) if owner else 0) > FLAT_BOXES
+    is_auto, is_large = (
+        mode == "auto",
+        len(nodes) + (len(owner.inputs) + len(owner.outputs) if owner else 0) > FLAT_BOXES,
+    )
     if is_auto:
         is_partitioned = (owner is not None and owner.node_type == ops.DELEGATE) or any(
             node.notes and partition_of(node) for node in nodes
@@ -84,7 +87,7 @@ def _paths(graph: GraphDesc, mode: str | GroupFunction, owner: NodeDesc | None, 
         return [()] * len(nodes)
     topology = Topology(graph)
     if callable(mode):
-        return _own_paths(topology, mode)
+        return _own_paths(graph, topology, mode)
     if mode == "modules":
         return module_paths(topology, is_body)
     paths = _cluster_paths(topology, partition_paths(topology) if mode == "partitions" else [()] * len(nodes))

@@ -28,7 +28,9 @@ class Role(Enum):
 
 
 def _carries_no_data(parameter: NodeDesc) -> bool:
-    return "mask" in parameter.name or any(p.precision in INDEX_TYPES or p.precision == "boolean" for p in parameter.outputs)
+    return "mask" in parameter.name or any(
+        p.precision in INDEX_TYPES or p.precision == "boolean" for p in parameter.outputs
+    )
 
 
 def roles_of(topology: Topology) -> list[Role]:
@@ -43,8 +45,7 @@ def roles_of(topology: Topology) -> list[Role]:
         elif static[at]:
             roles[at] = Role.CONSTANT
         elif kind == "ShapeOf" or (
-            producers
-            and light[producers[0]]
+            (light[producers[0]] if producers else not node.inputs)  # `arange` has no inputs
             and all(light[producer] for producer in producers)
             and not (notes.STATUS in node.notes or kind in ops.CHANGING or node.bodies)
         ):

@@ -50,10 +50,14 @@ def _cluster(topology: Topology, at: int, free: list[bool], outer: list[Path]) -
     tail = [at]
     while len(tail) < 4 and len(consumers[tail[-1]]) == 1:
         follower = consumers[tail[-1]][0]
-        if not (fits(follower) and nodes[follower].node_type in _FUSED_AFTER and len(topology.producers[follower]) == 1):
+        if not (
+            fits(follower) and nodes[follower].node_type in _FUSED_AFTER and len(topology.producers[follower]) == 1
+        ):
             break
         tail.append(follower)
-    after = [c for c in consumers[tail[-1]] if nodes[c].node_type in ops.QUANTIZERS and topology.producers[c][0] == tail[-1]]
+    after = [
+        c for c in consumers[tail[-1]] if nodes[c].node_type in ops.QUANTIZERS and topology.producers[c][0] == tail[-1]
+    ]
     if after:
         members += tail[1:] + [c for c in after if nodes[c].node_type == ops.QUANTIZE and fits(c)]
     return members
@@ -70,7 +74,11 @@ def add_clusters(topology: Topology, paths: list[Path]) -> None:
         node = nodes[at]
         if notes.CLUSTER in node.notes:
             paths[at] += (node.notes[notes.CLUSTER],)
-        elif free[at] and node.node_type not in _NO_OPERATIONS and len(members := _cluster(topology, at, free, outer)) > 1:
+        elif (
+            free[at]
+            and node.node_type not in _NO_OPERATIONS
+            and len(members := _cluster(topology, at, free, outer)) > 1
+        ):
             name = unique(node.name or node.node_type, taken)
             for member in members:
                 paths[member] += (name,)

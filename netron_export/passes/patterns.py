@@ -74,7 +74,9 @@ def _no_match(pattern: str, names: set[str]) -> ExportError:
         ends.setdefault(".".join(_dotted(name).strip(".").split(".")[-parts:])[-200:], name)
     nearest = get_close_matches(_dotted(pattern).strip(".")[-200:], list(ends)[:_COMPARED_NAMES], 3, 0)
     offer = ", ".join(clipped(ends[end], 150) for end in nearest)
-    return ExportError(f"nothing matches {pattern!r}. " + (f"The nearest names are: {offer}" if offer else "The graph is empty."))
+    return ExportError(
+        f"nothing matches {pattern!r}. " + (f"The nearest names are: {offer}" if offer else "The graph is empty.")
+    )
 
 
 def matching(graph: GraphDesc, topology: Topology, pattern: str) -> list[int]:

@@ -38,7 +38,12 @@ def _with_constants(topology: Topology, chosen: set[int]) -> set[int]:
 def _cut(graph: GraphDesc, topology: Topology, chosen: set[int]) -> tuple[list[NodeDesc], list[EdgeDesc]]:
     """Keep the chosen nodes, and end each tensor that enters or leaves them in one stub."""
     nodes, position = graph.nodes, topology.position
-    ends = {o for at in chosen for o in (*topology.producers[at], *topology.consumers[at]) if nodes[o].node_type in (ops.INPUT, ops.OUTPUT)}
+    ends = {
+        o
+        for at in chosen
+        for o in (*topology.producers[at], *topology.consumers[at])
+        if nodes[o].node_type in (ops.INPUT, ops.OUTPUT)
+    }
     kept = chosen | ends
     entering: dict[tuple[str, str], NodeDesc] = {}
     leaving: dict[tuple[str, str], list[NodeDesc]] = {}

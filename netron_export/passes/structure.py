@@ -113,17 +113,25 @@ class _Level:
         if len(regions) > 1:
             # A region that is most of the level would be one box that says nothing.
             most = max(_READABLE, len(boxes) // 2)
-            regions = [part for region in regions for part in (self._stretches(region) if len(region) > most else [region])]
+            regions = [
+                part for region in regions for part in (self._stretches(region) if len(region) > most else [region])
+            ]
         noun, blocks = "block", self._blocks(regions)
         if len(blocks) == 1:
             branches = self._branches(boxes)
             is_parallel = len(branches) > 2 and max(map(len, branches)) < 0.9 * len(boxes)
-            noun, blocks = ("branch", self._packed(branches)) if is_parallel else ("part", [[part] for part in self._stretches(boxes)])
+            noun, blocks = (
+                ("branch", self._packed(branches))
+                if is_parallel
+                else ("part", [[part] for part in self._stretches(boxes)])
+            )
         if len(blocks) == 1:
             return
         if depth >= _MAX_DEPTH:
             noun, blocks = "part", [[boxes[at : at + _READABLE]] for at in range(0, len(boxes), _READABLE)]
-        for block, path in zip(blocks, _numbered(noun, [sum(map(len, block)) >= _SMALLEST for block in blocks]), strict=True):
+        for block, path in zip(
+            blocks, _numbered(noun, [sum(map(len, block)) >= _SMALLEST for block in blocks]), strict=True
+        ):
             members = [box for region in block for box in region]
             if path and not depth:
                 path = (self.taken_name(path[0]), *path[1:])
@@ -173,7 +181,7 @@ def _repetition(codes: list[int], start: int) -> tuple[int, int]:
 def _numbered(noun: str, is_group: list[bool]) -> list[Path]:
     """Name the blocks, in ranges if they are many. A block too small for a group only joins the range."""
     total = sum(is_group)
-    spans = []
+    spans: list[int] = []
     span = RANGE
     while total > span * 3 // 2:
         spans.insert(0, span)
@@ -183,7 +191,9 @@ def _numbered(noun: str, is_group: list[bool]) -> list[Path]:
     for grouped in is_group:
         number += grouped
         bounds = dict.fromkeys((number // span * span, min((number // span + 1) * span, total) - 1) for span in spans)
-        ranges = [f"{noun}[{first}-{last}]" for first, last in bounds if 0 <= first < last and (grouped or number < total - 1)]
+        ranges = [
+            f"{noun}[{first}-{last}]" for first, last in bounds if 0 <= first < last and (grouped or number < total - 1)
+        ]
         paths.append((*ranges, f"{noun}[{number}]") if grouped else tuple(ranges))
     return paths
 
@@ -191,7 +201,9 @@ def _numbered(noun: str, is_group: list[bool]) -> list[Path]:
 def _split_level(topology: Topology, paths: list[Path], members: list[int], depth: int) -> None:
     """Group the boxes of one level: its own nodes, and its groups as wholes."""
     numbers: dict[str | int, int] = {}
-    box_of = {at: numbers.setdefault(paths[at][depth] if len(paths[at]) > depth else at, len(numbers)) for at in members}
+    box_of = {
+        at: numbers.setdefault(paths[at][depth] if len(paths[at]) > depth else at, len(numbers)) for at in members
+    }
     producers: list[list[int]] = [[] for _ in numbers]
     for at, box in box_of.items():
         producers[box] += [box_of[p] for p in topology.producers[at] if box_of.get(p, box) != box]

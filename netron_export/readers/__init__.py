@@ -31,7 +31,9 @@ def _from_plugin(source: object) -> GraphDesc | None:
         if isinstance(graph, GraphDesc):
             return desc.read(graph)
         if graph is not None:
-            raise ExportError(f"the reader plug-in {name!r} returned a {type(graph).__name__}. Return a GraphDesc or None.")
+            raise ExportError(
+                f"the reader plug-in {name!r} returned a {type(graph).__name__}. Return a GraphDesc or None."
+            )
     return None
 
 

@@ -36,6 +36,13 @@ def best_name(names: Iterable[str]) -> str:
     return min((name for name in names if name and not name[0].isdigit()), key=lambda n: (len(n), n), default="")
 
 
+def drop_variable_type(attrs: dict[str, str]) -> dict[str, str]:
+    """A ReadValue repeats its output's type, and a model in memory spells that differently from its file."""
+    attrs.pop("variable_type", None)
+    attrs.pop("variable_shape", None)
+    return attrs
+
+
 def graph_name(name: str | None) -> str:
     """OpenVINO numbers the models of a process, and that number must not change the export."""
     return "Graph" if not name or re.fullmatch(r"Model_?\d+", name) else name

@@ -8,7 +8,7 @@ from typing import Any
 from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc
-from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
+from netron_export.graph.dtypes import dimension, element_type
 from netron_export.graph.limits import check_depth, check_operations
 from netron_export.graph.spelling import spell
 from netron_export.graph.text import attribute_text
@@ -69,8 +69,6 @@ def read(graph: GraphDesc, depth: int = 0) -> GraphDesc:
         target = inputs.pop((str(edge.to_node), str(edge.to_port)), None)
         if source is None or target is None:
             raise ExportError(f"{edge} names a port that does not exist or already has an edge. Correct the edge.")
-        if source.precision == UNKNOWN:
-            source.precision = target.precision
         target.precision, target.shape, target.constant = source.precision, source.shape, None
         edges.append(EdgeDesc(str(edge.from_node), source.port_id, str(edge.to_node), target.port_id))
     return GraphDesc(list(nodes.values()), edges, name=attribute_text(graph.name), view=dict(graph.view))

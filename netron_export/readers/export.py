@@ -39,7 +39,9 @@ def _number(port_id: str) -> str:
 
 def _typed(port_id: str, port: Element) -> PortDesc:
     shape = UNRANKED if port.get("rank") else tuple([dim.get("is") or dimension(dim.text) for dim in port])
-    return PortDesc(port_id, port.get("type") or element_type(port.get("precision", "")), shape, name=port.get("names", ""))
+    return PortDesc(
+        port_id, port.get("type") or element_type(port.get("precision", "")), shape, name=port.get("names", "")
+    )
 
 
 def _constant(name: str, facts: Element) -> Constant:
@@ -115,7 +117,9 @@ def _bodies(layer: Element, depth: int) -> dict[str, GraphDesc]:
 
 def _node(layer: Element, level: _Level, edges: list[EdgeDesc], depth: int) -> NodeDesc:
     layer_id, exact = layer.get("id"), _exact(layer)
-    node = NodeDesc(layer_id, exact.get(("of", "name"), layer.get("name", "")), exact.get(("of", "type"), layer.attrib["type"]))
+    node = NodeDesc(
+        layer_id, exact.get(("of", "name"), layer.get("name", "")), exact.get(("of", "type"), layer.attrib["type"])
+    )
     node.group, node.bodies = level.path, _bodies(layer, depth + 1)
     for body in node.bodies.values():
         body.name = node.name

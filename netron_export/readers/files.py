@@ -21,7 +21,8 @@ _UNSUPPORTED = {
     ".bin": "this is the .bin with the weights. Pass the .xml file beside it.",
     ".pte": "a .pte file keeps no graph of its delegates. Pass the lowered ExecuTorch program from Python.",
     **dict.fromkeys(
-        (".pt", ".pth", ".safetensors"), "this is a checkpoint, not a graph. Pass the nn.Module with example_input=, or a .pt2 file."
+        (".pt", ".pth", ".safetensors"),
+        "this is a checkpoint, not a graph. Pass the nn.Module with example_input=, or a .pt2 file.",
     ),
 }
 

@@ -115,12 +115,19 @@ class _Reader:
         if kind.endswith("WeightsDecompressor"):
             grouped = tuple(getattr(module, "compressed_weight_shape", None) or ())
             node_type, arguments["group_size"] = ops.DEQUANTIZE, grouped[2] if len(grouped) == 3 else None
-        return calls.add_call(self.builder, node.name, kind, arguments, self._outputs(node), node_type=node_type, source=node)
+        return calls.add_call(
+            self.builder, node.name, kind, arguments, self._outputs(node), node_type=node_type, source=node
+        )
 
     def _call(self, node: Any) -> NodeDesc:
         operation, arguments = _operation(node.target), self._arguments(node)
         whole, index = (*arguments.values(), None, None)[:2]
-        if operation == "getitem" and isinstance(whole, calls.Operand) and type(index) is int and len(whole.node.outputs) > 1:
+        if (
+            operation == "getitem"
+            and isinstance(whole, calls.Operand)
+            and type(index) is int
+            and len(whole.node.outputs) > 1
+        ):
             arguments = {"arg0": calls.Operand(whole.node, whole.node.outputs[index]), "arg1": index}
         is_delegate = operation == "executorch_call_delegate"
         added = calls.add_call(
@@ -140,7 +147,9 @@ class _Reader:
     def _add(self, node: Any) -> Any:
         if node.op == "placeholder":
             target = self.stored.get(node.name)
-            added = calls.add_placeholder(self.builder, node.name, self._outputs(node)[0], target, target in self.states.values(), node)
+            added = calls.add_placeholder(
+                self.builder, node.name, self._outputs(node)[0], target, target in self.states.values(), node
+            )
             if target in self.contents:
                 self.tensors[added.node_id] = self.contents[target]
             return added
@@ -153,7 +162,7 @@ class _Reader:
         added = self._call_module(node) if node.op == "call_module" else self._call(node)
         stack = list((node.meta.get("nn_module_stack") or {}).values())
         # The stack of a delegate call is that of just one of the operations in it.
-        calls.note_origin(added, str(stack[-1][0]) if stack and not added.node_type == ops.DELEGATE else None, node.meta)
+        calls.note_origin(added, str(stack[-1][0]) if stack and added.node_type != ops.DELEGATE else None, node.meta)
         return added
 
     def read(self) -> GraphDesc:

@@ -13,7 +13,7 @@ from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
 from netron_export.graph.limits import check_depth, check_operations
 from netron_export.graph.spelling import spell
 from netron_export.readers import bodies
-from netron_export.readers.builder import best_name, graph_name
+from netron_export.readers.builder import best_name, drop_variable_type, graph_name
 from netron_export.readers.ir_weights import Bin, attach_blobs
 from netron_export.readers.runtime import take_kernel_facts
 from netron_export.readers.xmlfile import Element, fault
@@ -97,6 +97,8 @@ class _Level:
                 locate(node)
             elif node_type == ops.INPUT:
                 _take_declared_type(node)
+            elif node_type == "ReadValue":
+                drop_variable_type(attrs)
             if "execOrder" in attrs:
                 take_kernel_facts(node)
             if rest is not None:
@@ -138,7 +140,10 @@ class _Level:
         return fault(edge, f"edge {end} port {port} of layer {layer}, which {problem}. Was the file edited?")
 
     def finish(self) -> GraphDesc:
-        if any(node.node_type == ops.INPUT and node.outputs and node.outputs[0].shape == UNRANKED for node in self.graph.nodes):
+        if any(
+            node.node_type == ops.INPUT and node.outputs and node.outputs[0].shape == UNRANKED
+            for node in self.graph.nodes
+        ):
             _spread_unknown_rank(self.graph, self.nodes)
         return self.graph
 
@@ -193,7 +198,9 @@ class _Level:
 def _external_positions(layer: Element, side: str, entries: list[Element]) -> dict[str, int]:
     """A port map names outer ports by id, but an If's outputs in some files by position."""
     by_id = {port.get("id"): at for at, port in enumerate(layer.iterfind(f"{side}/port"))}
-    if all(entry.get("external_port_id") in by_id for entry in entries if entry.tag == side and not entry.get("purpose")):
+    if all(
+        entry.get("external_port_id") in by_id for entry in entries if entry.tag == side and not entry.get("purpose")
+    ):
         return by_id
     return {str(at): at for at in range(len(by_id))}
 

@@ -76,13 +76,19 @@ def _blob_shape(node: NodeDesc, tag: str, count: int, input_shape: Sequence[Dim]
     if tag == "weights" and (rows := _number(attrs.get("out-size"))):
         shape = rows, count // rows
     elif tag == "weights" and node.node_type == "Convolution":
-        sizes = [attrs["kernel-y"], attrs.get("kernel-x", "")] if "kernel-y" in attrs else attrs.get("kernel", "").split(",")
+        sizes = (
+            [attrs["kernel-y"], attrs.get("kernel-x", "")]
+            if "kernel-y" in attrs
+            else attrs.get("kernel", "").split(",")
+        )
         channels = elements(input_shape[1:2]) // (_number(attrs.get("group")) or 1)
         shape = (_number(attrs.get("output")), channels, *[_number(size.strip()) for size in sizes[:8]])
     return shape if shape and math.prod(shape) == count else (count,)
 
 
-def attach_blobs(node: NodeDesc, blobs: list[Element], precision: str, input_shape: Sequence[Dim], weights: Bin) -> None:
+def attach_blobs(
+    node: NodeDesc, blobs: list[Element], precision: str, input_shape: Sequence[Dim], weights: Bin
+) -> None:
     """Up to version 7 a layer owns its weights. Turn them into constant inputs, as in later versions."""
     for blob in blobs:
         weights.place(node, blob.get("offset"), blob.get("size"))

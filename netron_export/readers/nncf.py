@@ -64,8 +64,11 @@ class _Reader:
         # torch.fx keeps NNCF's decompressors as opaque modules.
         if operation == "call_module" and "weights_decompressor" in name:
             node_type = ops.DEQUANTIZE
+        details = getattr(source, "layer_attributes", None)
+        if operation == "embedding" and hasattr(details, "op_args"):
+            node_type = ops.EMBEDDING
         attrs = {"metatype": attribute_text(getattr(getattr(source, "metatype", None), "name", "unknown"))}
-        attrs.update(own_attributes(operation, getattr(source, "layer_attributes", None)))
+        attrs.update(own_attributes(operation, details))
         found = {} if node_type == operation else {notes.SOURCE_TYPE: operation}
         return NodeDesc(str(source.node_id), name, node_type, attrs, notes=found, source=source)
 
@@ -91,7 +94,11 @@ class _Reader:
                     self._tensor(edge).precision = element_type(str(argument.dtype))
         for operand, weight in (getattr(details, "constant_attributes", None) or {}).items():
             origin = self._origin(edges, operand)
-            if origin is not None and "dtype" in weight and self.nodes[origin.from_node.node_id].name == weight.get("name"):
+            if (
+                origin is not None
+                and "dtype" in weight
+                and self.nodes[origin.from_node.node_id].name == weight.get("name")
+            ):
                 self._tensor(origin).precision = element_type(str(weight["dtype"]))
         for operand, weight in (getattr(details, "weight_attrs", None) or {}).items():
             self._add_onnx_weight(source, operand, weight)
@@ -113,7 +120,9 @@ class _Reader:
         if holder.node_type != ops.CONST and all(port.port_id != port_id for port in holder.inputs):
             name = str(weight.get("name", ""))
             precision = onnx_element_type(weight.get("dtype", 1))
-            holder.inputs.append(PortDesc(port_id, precision, _shape(weight.get("shape")), constant=Constant(name, name)))
+            holder.inputs.append(
+                PortDesc(port_id, precision, _shape(weight.get("shape")), constant=Constant(name, name))
+            )
 
     def _add_outputs(self, node_id: Any) -> None:
         node, used = self.nodes[node_id], self.tensors[node_id]
@@ -147,7 +156,9 @@ class _Reader:
             if len(node.inputs) > len(self.incoming[node_id]):
                 node.inputs.sort(key=lambda port: int(port.port_id))
             self._add_outputs(node_id)
-        edges = [EdgeDesc(producer.node_id, port.port_id, node.node_id, operand) for producer, port, node, operand in links]
+        edges = [
+            EdgeDesc(producer.node_id, port.port_id, node.node_id, operand) for producer, port, node, operand in links
+        ]
         graph = GraphDesc(list(self.nodes.values()), edges)
         restore_modules(graph)
         return graph

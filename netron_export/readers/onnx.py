@@ -55,7 +55,9 @@ def _at_hand(tensor: Any) -> Any:
 class _Scope:
     """One graph. A name that a body takes from outside becomes an input of it, and of the node that runs it."""
 
-    def __init__(self, model: Any, name: str, parent: _Scope | None = None, given: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, model: Any, name: str, parent: _Scope | None = None, given: dict[str, Any] | None = None
+    ) -> None:
         self.model, self.builder = model, Builder(name)
         self.depth: int = parent.depth + 1 if parent else 0
         check_depth(self.depth)
@@ -74,16 +76,18 @@ class _Scope:
     def find(self, name: str, user: str) -> Tensor:
         if name not in self.tensors:
             if self.parent is None:
-                raise ExportError(f"{user!r} reads the tensor {name!r}, which nothing produces. Export the model again.")
+                raise ExportError(
+                    f"{user!r} reads the tensor {name!r}, which nothing produces. Export the model again."
+                )
             self.captured[name] = self._add_input(name, tensor_type(self.parent.find(name, user)[1]))
         return self.tensors[name]
 
-    def _add_input(self, name: str, kind: TensorType, source: Any = None) -> NodeDesc:
-        node = self.builder.add(name, ops.INPUT, [kind._replace(name=name)], source=source)
+    def _add_input(self, name: str, kind: TensorType) -> NodeDesc:
+        node = self.builder.add(name, ops.INPUT, [kind._replace(name=name)])
         self.tensors[name] = node, node.outputs[0]
         return node
 
-    def _add_constant(self, name: str, output: str, tensor: Any, operation: str, source: Any) -> None:
+    def _add_constant(self, name: str, output: str, tensor: Any, operation: str, source: Any = None) -> None:
         kind = TensorType(onnx_element_type(tensor.data_type), tuple(tensor.dims))
         node = self.builder.add(name, operation, [kind], source=source)
         if worth_reading(kind.precision, kind.shape) and (numbers := _at_hand(tensor)) is not None:
@@ -94,7 +98,9 @@ class _Scope:
         if attribute.name in _LITERALS:
             value, is_float = onnx.helper.get_attribute_value(attribute), _LITERALS[attribute.name] == "f32"
             dims, numbers = ([len(value)], value) if isinstance(value, list) else ([], [value])
-            tensor = onnx.helper.make_tensor("", onnx.TensorProto.FLOAT if is_float else onnx.TensorProto.INT64, dims, numbers)
+            tensor = onnx.helper.make_tensor(
+                "", onnx.TensorProto.FLOAT if is_float else onnx.TensorProto.INT64, dims, numbers
+            )
         elif attribute.HasField("t"):
             tensor = attribute.t
         else:
@@ -102,19 +108,21 @@ class _Scope:
         self._add_constant(name, proto.output[0], tensor, proto.op_type, proto)
         return True
 
-    def read(self, nodes: Iterable[Any], typed: Any, inputs: Iterable[Any], outputs: Iterable[str], graph: Any = None) -> GraphDesc:
+    def read(
+        self, nodes: Iterable[Any], typed: Any, inputs: Iterable[Any], outputs: Iterable[str], graph: Any = None
+    ) -> GraphDesc:
         """``typed`` is the same graph with inferred types. ``graph`` holds the initializers, if there are any."""
         types = {value.name: value_type(value.type) for value in (*typed.input, *typed.output, *typed.value_info)}
         constants = [] if graph is None else list(graph.initializer)
         constant_names = {tensor.name for tensor in constants}
         for value in inputs:
             if value.name not in constant_names:
-                self.parameters.append(self._add_input(value.name, types.get(value.name, TensorType()), value))
+                self.parameters.append(self._add_input(value.name, types.get(value.name, TensorType())))
         for tensor in constants:
-            self._add_constant(tensor.name, tensor.name, tensor, ops.CONST, tensor)
+            self._add_constant(tensor.name, tensor.name, tensor, ops.CONST)
         for sparse in () if graph is None else graph.sparse_initializer:
             header = onnx.TensorProto(data_type=sparse.values.data_type, dims=sparse.dims)
-            self._add_constant(sparse.values.name, sparse.values.name, header, ops.CONST, sparse)
+            self._add_constant(sparse.values.name, sparse.values.name, header, ops.CONST)
         # Nodes first and edges after, since not every file is in topological order.
         added = [(proto, twin, self._add_node(proto, types)) for proto, twin in zip(nodes, typed.node, strict=True)]
         for proto, twin, node in added:
@@ -132,17 +140,25 @@ class _Scope:
         self.count[0] += 1
         check_operations(self.count[0])
         name, attributes = proto.name or next(iter(proto.output), "") or proto.op_type, self._attributes(proto)
-        if proto.op_type == "Constant" and proto.output and any(self._add_constant_node(proto, name, a) for a in attributes.values()):
+        if (
+            proto.op_type == "Constant"
+            and proto.output
+            and any(self._add_constant_node(proto, name, a) for a in attributes.values())
+        ):
             return None
         attrs = {key: _attribute_text(proto, a) for key, a in attributes.items() if not a.HasField("g")}
         outputs = [types.get(output, TensorType())._replace(name=output) for output in proto.output]
         # Room for the tensors that its bodies take from outside is made when they are known.
-        node = self.builder.add(name, proto.op_type or "Unknown", outputs, operands=len(proto.input), attrs=attrs, source=proto)
+        node = self.builder.add(
+            name, proto.op_type or "Unknown", outputs, operands=len(proto.input), attrs=attrs, source=proto
+        )
         if proto.op_type in _OWN_OPERAND_ORDER:
             node.notes[notes.SOURCE_TYPE] = f"onnx::{proto.op_type}"
         if (module := _module(proto)) is not None:
             node.notes[notes.MODULE] = module
-        self.tensors.update((output, (node, port)) for output, port in zip(proto.output, node.outputs, strict=True) if output)
+        self.tensors.update(
+            (output, (node, port)) for output, port in zip(proto.output, node.outputs, strict=True) if output
+        )
         return node
 
     def _describe_weights(self, proto: Any, node: NodeDesc) -> None:
@@ -166,7 +182,9 @@ class _Scope:
             if attribute.HasField("g"):
                 inner, body = _Scope(self.model, node.name, self), attribute.g
                 outputs = [value.name for value in body.output]
-                node.bodies[_BODY_LABELS.get(key, key)] = inner.read(body.node, typed.get(key, body), body.input, outputs, body)
+                node.bodies[_BODY_LABELS.get(key, key)] = inner.read(
+                    body.node, typed.get(key, body), body.input, outputs, body
+                )
                 _bind(proto, inner)
                 for name, parameter in inner.captured.items():
                     bodies.bind_input(parameter, extra.setdefault(name, len(proto.input) + len(extra)))
@@ -186,8 +204,12 @@ class _Scope:
                 shape = None if "..." in port.shape else [None if dim == -1 else dim for dim in port.shape]
                 inputs[int(port.port_id)].type.CopyFrom(onnx.helper.make_tensor_type_proto(number, shape))
         inner = _Scope(self.model, node.name, self, given)
-        holder = onnx.ModelProto(ir_version=self.model.ir_version, opset_import=function.opset_import, functions=self.model.functions)
-        node.bodies["body"] = inner.read(function.node, inferred(holder, function.node, inputs), inputs, function.output)
+        holder = onnx.ModelProto(
+            ir_version=self.model.ir_version, opset_import=function.opset_import, functions=self.model.functions
+        )
+        node.bodies["body"] = inner.read(
+            function.node, inferred(holder, function.node, inputs), inputs, function.output
+        )
         _bind(call, inner)
 
 
@@ -204,7 +226,9 @@ def _bind(proto: Any, inner: _Scope) -> None:
     elif proto.op_type == "Scan" and "num_scan_inputs" in settings:
         sliced = settings["num_scan_inputs"].i
         carried = len(parameters) - sliced
-        input_axes, output_axes = (list(settings[k].ints) if k in settings else [] for k in ("scan_input_axes", "scan_output_axes"))
+        input_axes, output_axes = (
+            list(settings[k].ints) if k in settings else [] for k in ("scan_input_axes", "scan_output_axes")
+        )
     first_sliced = len(parameters) - sliced
     for at, parameter in enumerate(parameters):
         if notes.PURPOSE not in parameter.notes:

@@ -20,7 +20,8 @@ _KEPT_ELEMENTS = 64
 _STAND_INS: dict[str, tuple[str, Sequence[int]]] = {
     **dict.fromkeys(("QLinearAdd", "QLinearMul"), ("Add", (0, 3))),
     **dict.fromkeys(
-        "QLinearSigmoid QLinearLeakyRelu QLinearSoftmax Gelu FastGelu BiasGelu QuickGelu SkipLayerNormalization".split(),
+        "QLinearSigmoid QLinearLeakyRelu QLinearSoftmax Gelu FastGelu BiasGelu QuickGelu "
+        "SkipLayerNormalization".split(),
         ("Identity", (0,)),
     ),
     **dict.fromkeys(("DynamicQuantizeMatMul", "FusedMatMul"), ("MatMul", (0, 1))),
@@ -43,7 +44,9 @@ def value_type(proto: Any) -> TensorType:
     tensor = proto.tensor_type
     # Inference numbers the sizes that it does not know: unk__12.
     dims = [
-        dimension(dim.dim_value if dim.HasField("dim_value") else None if dim.dim_param.startswith("unk__") else dim.dim_param)
+        dimension(
+            dim.dim_value if dim.HasField("dim_value") else None if dim.dim_param.startswith("unk__") else dim.dim_param
+        )
         for dim in tensor.shape.dim
     ]
     return TensorType(onnx_element_type(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else UNRANKED)
@@ -69,7 +72,9 @@ def _replace_unknown_operators(graph: Any) -> None:
 
 def inferred(model: Any, nodes: Iterable[Any], inputs: Iterable[Any], graph: Any = None) -> Any:
     """Return a graph of these nodes with every type that can be inferred. ``graph`` adds constants and known types."""
-    light = onnx.ModelProto(ir_version=max(model.ir_version, 8), opset_import=model.opset_import, functions=model.functions)
+    light = onnx.ModelProto(
+        ir_version=max(model.ir_version, 8), opset_import=model.opset_import, functions=model.functions
+    )
     light.graph.node.extend(nodes)
     light.graph.input.extend(inputs)
     if graph is not None:

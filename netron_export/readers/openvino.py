@@ -11,7 +11,7 @@ from netron_export.graph.dtypes import dimension, element_type
 from netron_export.graph.limits import check_depth
 from netron_export.graph.text import attribute_text
 from netron_export.readers import bodies
-from netron_export.readers.builder import Builder, TensorType, best_name, worth_reading
+from netron_export.readers.builder import Builder, TensorType, best_name, drop_variable_type, worth_reading
 from netron_export.readers.runtime import take_kernel_facts
 
 _BODY_LABELS = {"If": ("then", "else"), "Loop": ("body",), "TensorIterator": ("body",)}
@@ -44,7 +44,7 @@ def _attributes(op: Any, operation: str) -> dict[str, str]:
     if operation in ("Constant", "Parameter", "Result", *_BODY_LABELS):
         return {}
     try:
-        return {key: _value_text(value) for key, value in op.get_attributes().items()}
+        return drop_variable_type({key: _value_text(value) for key, value in op.get_attributes().items()})
     except (RuntimeError, TypeError):  # a custom operation with an attribute that has no Python form
         return {}
 
@@ -86,7 +86,11 @@ def _read_model(model: Any, depth: int) -> tuple[GraphDesc, dict[str, NodeDesc]]
         is_kernel = "layerType" in info
         attrs = {key: info[key].astype(str) for key in sorted(info)} if is_kernel else _attributes(op, operation)
         operation = attrs["layerType"] if is_kernel else operation
-        outputs = [] if op.get_type_name() == "Result" else [_tensor_type(out, operation == ops.INPUT) for out in op.outputs()]
+        outputs = (
+            []
+            if op.get_type_name() == "Result"
+            else [_tensor_type(out, operation == ops.INPUT) for out in op.outputs()]
+        )
         operands = op.input_values()
         node = builder.add(op.get_friendly_name(), operation, outputs, operands=len(operands), attrs=attrs, source=op)
         nodes[op.get_name()] = node

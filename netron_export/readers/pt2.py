@@ -25,7 +25,8 @@ _SCHEMA_MAJOR = 8
 
 # ScalarType, by its number in the export schema.
 _DTYPES = {
-    **dict(enumerate("uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool bfloat16".split(), 1)),
+    1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64",
+    9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16",
     28: "uint16", 29: "float8_e4m3fn", 30: "float8_e5m2", 31: "float8_e4m3fnuz", 32: "float8_e5m2fnuz",
     33: "float8_e8m0fnu", 34: "uint32", 35: "uint64",
 }  # fmt: skip
@@ -73,7 +74,11 @@ class _Reader:
         if kind != "as_tensor":
             return TensorType(_SCALARS[kind], ())
         meta = self.graph["tensor_values"].get(name)
-        return TensorType(element_type(_DTYPES.get(meta["dtype"], "")), tuple(map(_size, meta["sizes"]))) if meta else TensorType()
+        return (
+            TensorType(element_type(_DTYPES.get(meta["dtype"], "")), tuple(map(_size, meta["sizes"])))
+            if meta
+            else TensorType()
+        )
 
     def _operand(self, name: str) -> calls.Operand:
         if name not in self.values:
@@ -110,11 +115,15 @@ class _Reader:
         is_many = len(call["outputs"]) > 1 or any("as_tensors" in output for output in call["outputs"])
         is_many = is_many or call.get("is_hop_single_tensor_return") is False
         name = call.get("name") or (made[0][1] if made and not is_many else calls.short_name(operation))
-        node = calls.add_call(self.builder, name, operation, arguments, [self._type(*pair) for pair in made] or [TensorType()])
+        node = calls.add_call(
+            self.builder, name, operation, arguments, [self._type(*pair) for pair in made] or [TensorType()]
+        )
         metadata = call.get("metadata", {})
         # Each entry of the stack is `key,module path,class`.
         stack = metadata.get("nn_module_stack", "").split(";")[-1].split(",")
-        calls.note_origin(node, stack[1] if len(stack) > 2 else None, {"custom": json.loads(metadata.get("custom", "{}"))})
+        calls.note_origin(
+            node, stack[1] if len(stack) > 2 else None, {"custom": json.loads(metadata.get("custom", "{}"))}
+        )
         for at, (_, output) in enumerate(made):
             if is_many:
                 self.items[output] = node, at
@@ -148,11 +157,27 @@ def _read_program(program: dict[str, Any]) -> GraphDesc:
 def read_file(path: Path) -> GraphDesc:
     try:
         with zipfile.ZipFile(path) as archive:
-            members = {match[1] or "model": info for info in archive.infolist() if (match := _GRAPH_FILE.fullmatch(info.filename))}
+            members = {
+                match[1] or "model": info
+                for info in archive.infolist()
+                if (match := _GRAPH_FILE.fullmatch(info.filename))
+            }
             if not members:
                 raise ExportError("this archive has no exported program in it. Write one with torch.export.save.")
             if sum(info.file_size for info in members.values()) > limits.MAX_FILE_BYTES:
                 raise ExportError("the graph in this archive is larger than the limit. Export a part of the model.")
-            return functions_graph({name: _read_program(json.loads(archive.read(info))) for name, info in sorted(members.items())})
-    except (zipfile.BadZipFile, zlib.error, NotImplementedError, LookupError, ValueError, TypeError, AttributeError) as error:
-        raise ExportError(f"not a .pt2 file, or a damaged one ({first_line(error)}). Write it with torch.export.save.") from error
+            return functions_graph(
+                {name: _read_program(json.loads(archive.read(info))) for name, info in sorted(members.items())}
+            )
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        NotImplementedError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+    ) as error:
+        raise ExportError(
+            f"not a .pt2 file, or a damaged one ({first_line(error)}). Write it with torch.export.save."
+        ) from error

@@ -51,7 +51,8 @@ def _trace_with_nncf(module: Any, example: Any) -> GraphDesc:
     builder = require("nncf.torch.function_hook.nncf_graph.nncf_graph_builder", "reading an NNCF model")
     scratch = _scratch_copy(module)
     has_hooks = wrapper.is_wrapped(scratch)
-    forward, returned = scratch.forward.orig_forward if has_hooks else scratch.forward, []
+    forward = scratch.forward.orig_forward if has_hooks else scratch.forward
+    returned: list[Any] = []
 
     # NNCF sees no outputs in a dict, and only FLOAT or INTEGER in those that it sees.
     @functools.wraps(forward)
@@ -91,7 +92,9 @@ def _read_module(module: Any, example: Any) -> GraphDesc:
     except ExportError:
         raise
     except Exception as error:  # the user's own forward may raise anything
-        raise ExportError(f"the module did not run on example_input ({first_line(error)}). Pass what forward takes.") from error
+        raise ExportError(
+            f"the module did not run on example_input ({first_line(error)}). Pass what forward takes."
+        ) from error
 
 
 def read(source: Any, example_input: Any) -> GraphDesc:
@@ -102,7 +105,9 @@ def read(source: Any, example_input: Any) -> GraphDesc:
                 node.notes[notes.BACKEND] = spec.backend_id
         return graph
     if hasattr(source, "methods") and hasattr(source, "exported_program"):  # an edge or lowered program
-        return functions_graph({name: fx.read_program(source.exported_program(name)) for name in sorted(source.methods)})
+        return functions_graph(
+            {name: fx.read_program(source.exported_program(name)) for name in sorted(source.methods)}
+        )
     program = getattr(source, "original_module", source) if hasattr(source, "backend_id") else source
     if isinstance(program, torch.export.ExportedProgram):
         return fx.read_program(program)

@@ -79,7 +79,7 @@ def add_call(
     source: Any = None,
 ) -> NodeDesc:
     """Add a call. An ``Operand`` among the arguments becomes an edge, a ``PortDesc`` a weight, a graph a body."""
-    node_type = node_type or spell(short_name(operation))
+    node_type = node_type or (ops.EMBEDDING if operation == "embedding" else spell(short_name(operation)))
     is_quantizing = node_type in ops.QUANTIZERS or "quant" in operation
     operands: list[Tensor | PortDesc] = []
     graphs: list[GraphDesc] = []
@@ -99,7 +99,9 @@ def add_call(
         outputs = [outputs[0]._replace(precision=element_type(dtype))]
     if node_type == "Convolution" and attrs.get("transposed") == "true":
         node_type = "Deconvolution"
-    node = builder.add(name, operation, outputs, operands=len(operands), node_type=node_type, attrs=attrs, source=source)
+    node = builder.add(
+        name, operation, outputs, operands=len(operands), node_type=node_type, attrs=attrs, source=source
+    )
     for at, operand in enumerate(operands):
         if isinstance(operand, PortDesc):
             node.inputs.append(PortDesc(str(at), operand.precision, operand.shape, constant=operand.constant))
@@ -120,13 +122,17 @@ def add_outputs(builder: Builder, values: Any, states: Mapping[int, str], source
     results = [value for at, value in returned if at not in states]
     for at, value in returned:
         if at in states:
-            node = builder.add(f"{states[at]} (new value)", "Assign", (), attrs={"variable_id": states[at]}, source=source)
+            node = builder.add(
+                f"{states[at]} (new value)", "Assign", (), attrs={"variable_id": states[at]}, source=source
+            )
             builder.connect(value, node, 0)
     for at, value in enumerate(results):
         builder.add_result("output" if len(results) == 1 else f"output_{at}", value, source)
 
 
-def add_placeholder(builder: Builder, name: str, kind: TensorType, stored_as: str | None, is_state: bool, source: Any = None) -> NodeDesc:
+def add_placeholder(
+    builder: Builder, name: str, kind: TensorType, stored_as: str | None, is_state: bool, source: Any = None
+) -> NodeDesc:
     """Add an input of an exported program, which is a weight or a state if the program stores it."""
     if stored_as is None:
         return builder.add(name, ops.INPUT, [kind], source=source)

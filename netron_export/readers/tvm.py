@@ -98,11 +98,24 @@ class _Scope:
     def _knows(self, expression: Any) -> bool:
         return hash(expression) in self.values or (self.parent is not None and self.parent._knows(expression))
 
-    def _add(self, expression: Any, operation: str, operands: list[Tensor], attrs: dict[str, str] | None = None, node_type: str | None = None) -> Tensor:
+    def _add(
+        self,
+        expression: Any,
+        operation: str,
+        operands: list[Tensor],
+        attrs: dict[str, str] | None = None,
+        node_type: str | None = None,
+    ) -> Tensor:
         short = operation.rpartition(".")[2]
         name = f"{short}_{len(self.builder.graph.nodes)}"
         node = self.builder.add(
-            name, operation, [_type(expression)], operands=len(operands), node_type=node_type or spell(short), attrs=attrs, source=expression
+            name,
+            operation,
+            [_type(expression)],
+            operands=len(operands),
+            node_type=node_type or spell(short),
+            attrs=attrs,
+            source=expression,
         )
         self.unnamed.add(node.node_id)
         for at, operand in enumerate(operands):
@@ -162,14 +175,22 @@ class _Scope:
             return (yield from self._call(expression))
         if kind == "If":
             branches = {"then": expression.true_branch, "else": expression.false_branch}
-            return self._with_bodies(expression, "If", [(yield expression.cond)], {label: ((), branch) for label, branch in branches.items()})
+            return self._with_bodies(
+                expression, "If", [(yield expression.cond)], {label: ((), branch) for label, branch in branches.items()}
+            )
         if kind == "Function":
-            return self._with_bodies(expression, "Closure", [], {"body": (expression.params, expression.body)}, _attributes(expression.attrs))
+            return self._with_bodies(
+                expression, "Closure", [], {"body": (expression.params, expression.body)}, _attributes(expression.attrs)
+            )
         if kind in ("Constant", "GenericConst"):
             return self._add(expression, kind, [], node_type=ops.CONST)
         if kind in _SETTINGS:
             return self._add(expression, kind, [], {"value": _text(expression)})
-        fields = expression.fields if kind == "Tuple" else [f for name in _OPERAND_FIELDS if hasattr(f := _field(expression, name), "span")]
+        fields = (
+            expression.fields
+            if kind == "Tuple"
+            else [f for name in _OPERAND_FIELDS if hasattr(f := _field(expression, name), "span")]
+        )
         attrs = {"index": str(expression.index)} if kind == "TupleGetItem" else {}
         return self._add(expression, kind, (yield from self._all(fields)), attrs)
 
@@ -177,18 +198,27 @@ class _Scope:
         callee, attrs = call.op, _attributes(call.attrs)
         for at, argument in enumerate(call.args):
             if _kind(argument) in _SETTINGS:
-                attrs["callee" if _kind(argument) in ("GlobalVar", "ExternFunc") and not at else f"arg{at}"] = _text(argument)
+                attrs["callee" if _kind(argument) in ("GlobalVar", "ExternFunc") and not at else f"arg{at}"] = _text(
+                    argument
+                )
         operands = yield from self._all([argument for argument in call.args if _kind(argument) not in _SETTINGS])
         if _kind(callee) == "Op":
             return self._add(call, _name(callee), operands, attrs)
         if _kind(callee) == "Function":  # as Relay's fusion leaves it
-            return self._with_bodies(call, "Call", operands, {"body": (callee.params, callee.body)}, _attributes(callee.attrs))
+            return self._with_bodies(
+                call, "Call", operands, {"body": (callee.params, callee.body)}, _attributes(callee.attrs)
+            )
         if _kind(callee) in _SETTINGS or _kind(callee) == "Constructor":
             return self._add(call, "Call", operands, {"callee": _name(callee), **attrs})
         return self._add(call, "Call", [(yield callee), *operands], attrs)
 
     def _with_bodies(
-        self, expression: Any, operation: str, operands: list[Tensor], parts: dict[str, tuple[Any, Any]], attrs: dict[str, str] | None = None
+        self,
+        expression: Any,
+        operation: str,
+        operands: list[Tensor],
+        parts: dict[str, tuple[Any, Any]],
+        attrs: dict[str, str] | None = None,
     ) -> Tensor:
         given, graphs = len(operands), {}
         extra: dict[int, int] = {}
@@ -231,5 +261,7 @@ def read(source: Any) -> GraphDesc:
         # Relay has no types until it is asked, and a module that does not check is still worth a look.
         with suppress(RuntimeError):
             source = sys.modules["tvm.relay"].transform.InferType()(source)
-    functions = sorted(((_name(variable), function) for variable, function in source.functions.items()), key=lambda pair: pair[0])
+    functions = sorted(
+        ((_name(variable), function) for variable, function in source.functions.items()), key=lambda pair: pair[0]
+    )
     return functions_graph({name: _function(name, function) for name, function in functions})

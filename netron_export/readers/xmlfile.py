@@ -65,7 +65,7 @@ def _checked_head(head: bytes) -> bytes:
     end = 0
     while item := _PROLOG_ITEM.match(head, end):
         end = item.end()
-        if item[0].lstrip().startswith(b"<!ENTITY"):
+        if b"<!ENTITY" in item[0] and not item[0].lstrip().startswith(b"<!--"):
             raise ExportError("the file declares XML entities, which are never expanded. Remove its DOCTYPE.")
     root = _ROOT.match(head, end)
     if b"\0" in head[:4096]:
@@ -90,7 +90,11 @@ def _check_size(stream: IO[bytes]) -> int:
         raise ExportError(f"the file is larger than the limit of {limit} GiB. Is it the .bin? {_PASS_XML}")
     # Counting first refuses in seconds, and in no memory, what would take minutes and gigabytes to parse.
     if size > limits.MAX_OPERATIONS * len("<layer/>"):
-        limits.check_operations(sum(len(_LAYER.findall(chunk)) for chunk in _utf8_chunks(stream)))
+        count, tail = 0, b""
+        for chunk in _utf8_chunks(stream):
+            count += len(_LAYER.findall(tail + chunk))
+            tail = chunk[-len("<layer") :]  # a tag may lie across two pieces
+            limits.check_operations(count)
         stream.seek(0)
     return size
 
@@ -118,7 +122,7 @@ def growing_tree(stream: IO[bytes]) -> Iterator[tuple[Element, bool]]:
     parser: Any = etree.XMLPullParser(
         events=("start",), tag="net", resolve_entities=False, no_network=True, load_dtd=False, huge_tree=True,
         remove_blank_text=True, remove_comments=True, remove_pis=True, collect_ids=False,
-    )  # type: ignore[call-arg] # fmt: skip
+    )  # fmt: skip
     root, at_end = None, False
     try:
         while chunk:

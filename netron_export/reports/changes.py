@@ -117,15 +117,27 @@ class Comparison:
         old_ports, new_ports = {p.port_id: p for p in old.inputs}, {p.port_id: p for p in new.inputs}
         for port_id in old_ports if old_ports.keys() == new_ports.keys() else sorted({*old_ports, *new_ports}, key=int):
             was, now = old_ports.get(port_id), new_ports.get(port_id)
-            if port_id in old_feeds and port_id in new_feeds and self._same_source(old_feeds[port_id], new_feeds[port_id]):
+            if (
+                port_id in old_feeds
+                and port_id in new_feeds
+                and self._same_source(old_feeds[port_id], new_feeds[port_id])
+            ):
                 continue
             if was and now and port_id not in old_feeds and port_id not in new_feeds:
-                if was.constant and now.constant and was.constant.value and now.constant.value and value_text(was) != value_text(now):
+                if (
+                    was.constant
+                    and now.constant
+                    and was.constant.value
+                    and now.constant.value
+                    and value_text(was) != value_text(now)
+                ):
                     yield Change(labels.value_key(new, now), value_text(was) or "", value_text(now) or "")
                 elif _differ(was, now):
                     yield from _type_changes(f"input {port_id}", was, now, same_status)
             elif same_status or old.node_type == new.node_type:
-                yield Change(f"input {port_id}", _feed_text(self.old, was, old_feeds), _feed_text(self.new, now, new_feeds))
+                yield Change(
+                    f"input {port_id}", _feed_text(self.old, was, old_feeds), _feed_text(self.new, now, new_feeds)
+                )
         mine, theirs = self.old.quantizers.get(before, {}), self.new.quantizers.get(after, {})
         if mine != theirs and same_status:
             both = (old_feeds.keys() & new_feeds.keys()) - {port for port in mine if mine[port] == theirs.get(port)}

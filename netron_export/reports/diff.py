@@ -129,15 +129,23 @@ class Diff:
         """Return each finding once, with the layers that it is true of. Quantization comes first."""
         groups: dict[tuple[bool, str], list[_Entry]] = {}
         for entry in self._entries:
-            for change in entry.changes or [None]:
+            for change in entry.changes or (None,):
                 text = change_text(change) if change else f"{entry.kind} {entry.node.node_type}"
                 # The names in a change of wiring differ from layer to layer.
-                key = re.sub(r"\d+", "", text) + change.what if change and re.fullmatch(r"input \d+", change.what) else text
-                groups.setdefault((not change or change.what != notes.STATUS, key), []).append(entry._replace(kind=text))
+                key = (
+                    re.sub(r"\d+", "", text) + change.what
+                    if change and re.fullmatch(r"input \d+", change.what)
+                    else text
+                )
+                groups.setdefault((not change or change.what != notes.STATUS, key), []).append(
+                    entry._replace(kind=text)
+                )
         floats = sum(node.notes.get(notes.STATUS) == FLOAT for node in walk(self._comparison.new.graph))
-        findings = []
+        findings: list[tuple[str, list[str]]] = []
         for (is_other, _), entries in sorted(groups.items(), key=lambda group: (group[0][0], -len(group[1]))):
-            title = f"{counted(len(entries), 'layer')}: " + " | ".join(text for text, _ in collapse(e.kind for e in entries)[:2])
+            title = f"{counted(len(entries), 'layer')}: " + " | ".join(
+                text for text, _ in collapse(e.kind for e in entries)[:2]
+            )
             if not is_other and floats and not findings:
                 title += f"; {floats:,} left in float"
             names = [name + f" (x{count})" * (count > 1) for name, count in collapse(entry.label for entry in entries)]

@@ -34,7 +34,9 @@ def _add_removed(comparison: Comparison, graph: GraphDesc) -> None:
     for at in comparison.removed:
         for port_id, (producer, output) in old.feeds[at].items():
             if producer in ids and output < len(ids[producer].outputs):
-                graph.edges.append(EdgeDesc(ids[producer].node_id, ids[producer].outputs[output].port_id, ids[at].node_id, port_id))
+                graph.edges.append(
+                    EdgeDesc(ids[producer].node_id, ids[producer].outputs[output].port_id, ids[at].node_id, port_id)
+                )
 
 
 def _paths(graph: GraphDesc, is_body: bool) -> list[Path]:
@@ -42,9 +44,14 @@ def _paths(graph: GraphDesc, is_body: bool) -> list[Path]:
     marked = [notes.CHANGE in node.notes for node in graph.nodes]
     if sum(marked) > _FEW:
         paths = module_paths(topology, is_body)
-        touched = {path[:depth] for path, mark in zip(paths, marked, strict=True) if mark for depth in range(len(path) + 1)}
+        touched = {
+            path[:depth] for path, mark in zip(paths, marked, strict=True) if mark for depth in range(len(path) + 1)
+        }
         return [tuple("* " * (path[: at + 1] in touched) + name for at, name in enumerate(path)) for path in paths]
-    paths = [() if mark or n.node_type in (ops.INPUT, ops.OUTPUT) else ("unchanged",) for n, mark in zip(graph.nodes, marked, strict=True)]
+    paths = [
+        () if mark or n.node_type in (ops.INPUT, ops.OUTPUT) else ("unchanged",)
+        for n, mark in zip(graph.nodes, marked, strict=True)
+    ]
     fixed = [False] * len(paths)
     untangle(topology, paths, fixed)
     return capped(topology, dissolve_single(paths, -1), fixed)

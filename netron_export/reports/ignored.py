@@ -26,10 +26,18 @@ def ignorable_names(graph: GraphDesc, pattern: str) -> list[str]:
     roles = roles_of(topology)
     nodes = [graph.nodes[at] for at in sorted(matching(graph, topology, pattern)) if roles[at] is Role.DATA]
     if any(notes.KERNEL in node.notes for node in nodes):
-        raise ExportError("a compiled model has kernels, which NNCF does not know. Summarize the model before compiling.")
-    names = [_float_name(node) for node in nodes if node.node_type not in _NEVER_QUANTIZED and not _INSERTED.search(node.name)]
+        raise ExportError(
+            "a compiled model has kernels, which NNCF does not know. Summarize the model before compiling."
+        )
+    names = [
+        _float_name(node)
+        for node in nodes
+        if node.node_type not in _NEVER_QUANTIZED and not _INSERTED.search(node.name)
+    ]
     if not names:
-        raise ExportError(f"{pattern!r} matches only what NNCF does not quantize. Name a layer with weights, or its module.")
+        raise ExportError(
+            f"{pattern!r} matches only what NNCF does not quantize. Name a layer with weights, or its module."
+        )
     return list(dict.fromkeys(names))
 
 

@@ -37,17 +37,25 @@ class _Likeness:
         self.side = side
         self.types = [node.node_type for node in nodes]
         # `input_1` and `input_2` are not one name with a counter.
-        self.named = [(n.node_type, n.name if n.name in inputs else stem) for n, stem in zip(nodes, side.stems, strict=True)]
+        self.named = [
+            (n.node_type, n.name if n.name in inputs else stem) for n, stem in zip(nodes, side.stems, strict=True)
+        ]
         self.settings = [
             hash((
-                node.node_type, frozenset(attributes.items()), node.notes.get(notes.OUTER_INPUT), node.notes.get(notes.OUTER_OUTPUT),
+                node.node_type, frozenset(attributes.items()),
+                node.notes.get(notes.OUTER_INPUT), node.notes.get(notes.OUTER_OUTPUT),
                 *[(tuple(port.shape), with_values and port.constant.value) for port in node.inputs if port.constant],
             ))
             for node, attributes in zip(nodes, side.attributes, strict=True)
         ]  # fmt: skip
         self.described = list(zip(self.named, self.settings, strict=True))
         whole = [
-            (described, node.notes.get(notes.STATUS), *side.quantizers.get(at, {}).values(), *[(p.precision, tuple(p.shape)) for p in node.outputs])
+            (
+                described,
+                node.notes.get(notes.STATUS),
+                *side.quantizers.get(at, {}).values(),
+                *[(p.precision, tuple(p.shape)) for p in node.outputs],
+            )
             for at, (node, described) in enumerate(zip(nodes, self.described, strict=True))
         ]
         self.forward, self.backward = _forward(side, whole), _backward(side, whole)
@@ -72,7 +80,9 @@ class _Matcher:
             self.forth[old], self.back[new] = new, old
             self.pairs.append((old, new))
 
-    def _alike(self, old: Iterable[tuple[Hashable, int]], new: Iterable[tuple[Hashable, int]]) -> Iterator[tuple[list[int], list[int]]]:
+    def _alike(
+        self, old: Iterable[tuple[Hashable, int]], new: Iterable[tuple[Hashable, int]]
+    ) -> Iterator[tuple[list[int], list[int]]]:
         groups: dict[Hashable, tuple[list[int], list[int]]] = {}
         for key, at in old:
             groups.setdefault(key, ([], []))[0].append(at)
@@ -105,7 +115,9 @@ class _Matcher:
                     self.spread()
 
     @staticmethod
-    def _neighbours(side: Skeleton, taken: dict[int, int], at: int, keys: Keys, reach: int) -> list[tuple[Hashable, int]]:
+    def _neighbours(
+        side: Skeleton, taken: dict[int, int], at: int, keys: Keys, reach: int
+    ) -> list[tuple[Hashable, int]]:
         before = [(port, p) for port, (p, _) in side.feeds[at].items() if p not in taken]
         after = [((port, out), user) for user, port, out in side.users[at] if user not in taken]
         if reach == 1:
@@ -113,7 +125,12 @@ class _Matcher:
         # Past one layer that the other graph may not have.
         upstream = {p for _, near in before for p in (near, *[p for p, _ in side.feeds[near].values()])}
         downstream = {user for _, near in after for user in (near, *[user for user, _, _ in side.users[near]])}
-        return [((way, keys[o]), o) for way, others in enumerate((upstream, downstream)) for o in sorted(others) if o not in taken]
+        return [
+            ((way, keys[o]), o)
+            for way, others in enumerate((upstream, downstream))
+            for o in sorted(others)
+            if o not in taken
+        ]
 
     def allow(self, keys: Callable[[_Likeness], Keys], reach: int = 1) -> None:
         """Add a looser way to pair the neighbours of a pair. It is tried only when the stricter ones are spent."""
@@ -128,17 +145,43 @@ class _Matcher:
             (keys, reach), (old, new) = self.steps[level], self.pairs[self.done[level]]
             self.done[level] += 1
             if near := self._neighbours(self.old.side, self.forth, old, keys(self.old), reach):
-                for olds, news in self._alike(near, self._neighbours(self.new.side, self.back, new, keys(self.new), reach)):
+                for olds, news in self._alike(
+                    near, self._neighbours(self.new.side, self.back, new, keys(self.new), reach)
+                ):
                     if len(olds) == len(news) == 1:
                         self.pair(olds[0], news[0])
+
+    def prefer_names(self) -> None:
+        """Of two equal layers in a row either may be called the new one. Keep the pair that has one name."""
+        for mine, other, paired, back in (
+            (self.new, self.old, self.back, self.forth),
+            (self.old, self.new, self.forth, self.back),
+        ):
+            side = mine.side
+            for at in side.order:
+                if at in paired or len(side.feeds[at]) != 1:
+                    continue
+                for near in (*[user for user, _, _ in side.users[at]], *[p for p, _ in side.feeds[at].values()]):
+                    is_twin = (
+                        near in paired and len(side.feeds[near]) == 1 and mine.described[near] == mine.described[at]
+                    )
+                    if is_twin and other.side.nodes[paired[near]].name == side.nodes[at].name != side.nodes[near].name:
+                        paired[at] = paired.pop(near)
+                        back[paired[at]] = at
+                        break
 
 
 def match(old: Skeleton, new: Skeleton) -> dict[int, int]:
     """Return, for each layer of ``old`` that ``new`` still has, its position there."""
     sides = old, new
-    names = [{n.name for n in side.nodes if n.node_type == ops.INPUT and not re.fullmatch(r"(Parameter_)?\d+", n.name)} for side in sides]
+    names = [
+        {n.name for n in side.nodes if n.node_type == ops.INPUT and not re.fullmatch(r"(Parameter_)?\d+", n.name)}
+        for side in sides
+    ]
     # Without its .bin, an IR has no values.
-    with_values = all(any(p.constant and p.constant.value for node in side.nodes for p in node.inputs) for side in sides)
+    with_values = all(
+        any(p.constant and p.constant.value for node in side.nodes for p in node.inputs) for side in sides
+    )
     matcher = _Matcher(*(_Likeness(side, names[0] & names[1], with_values) for side in sides))
     matcher.pair_unique(lambda keys: keys.both)
     matcher.allow(lambda keys: keys.both)
@@ -165,7 +208,10 @@ def match(old: Skeleton, new: Skeleton) -> dict[int, int]:
     matcher.pair_twins(lambda keys: keys.backward)
     matcher.pair_twins(lambda keys: keys.described)
     # One operation in the place of another, but an input only in the place of an input.
-    roles = {id(side): [node.node_type in ops.NOT_OPERATIONS and node.node_type for node in side.nodes] for side in sides}
+    roles = {
+        id(side): [node.node_type in ops.NOT_OPERATIONS and node.node_type for node in side.nodes] for side in sides
+    }
     matcher.allow(lambda keys: roles[id(keys.side)])
     matcher.spread()
+    matcher.prefer_names()
     return matcher.forth

@@ -43,7 +43,9 @@ def plain_type(port: PortDesc) -> str:
 
 
 def _is_inserted(node: NodeDesc) -> bool:
-    return node.node_type in ops.QUANTIZERS or (node.node_type == "Multiply" and node.name.endswith("nncf_smooth_quant"))
+    return node.node_type in ops.QUANTIZERS or (
+        node.node_type == "Multiply" and node.name.endswith("nncf_smooth_quant")
+    )
 
 
 def _describe(node: NodeDesc) -> str:
@@ -51,7 +53,9 @@ def _describe(node: NodeDesc) -> str:
         return "smoothed"
     bits = quantizer_bits(node)
     usual = {"auto_broadcast": "numpy", "levels": str(1 << min(bits, 64))}
-    settings = [f"{k}={v}" for k, v in sorted(plain_attributes(node).items()) if k not in _CALIBRATED and usual.get(k) != v]
+    settings = [
+        f"{k}={v}" for k, v in sorted(plain_attributes(node).items()) if k not in _CALIBRATED and usual.get(k) != v
+    ]
     return (f"{bits}-bit" if bits else "quantized") + (f" ({' '.join(settings)})" if settings else "")
 
 
@@ -76,7 +80,10 @@ class Skeleton:
             if "0" in feeds and _is_inserted(node) and topology.consumers[at]:
                 before, step = self.quantizers.get(at, {}).get("0", ()), _describe(node)
                 # A Q and its DQ are one step.
-                skipped[at] = feeds["0"], before if node.node_type == ops.DEQUANTIZE and before else (*before[-8:], step)
+                skipped[at] = (
+                    feeds["0"],
+                    before if node.node_type == ops.DEQUANTIZE and before else (*before[-8:], step),
+                )
             else:
                 self.order.append(at)
         for at in self.order:

@@ -26,7 +26,9 @@ def _ends(graph: GraphDesc) -> tuple[list[tuple[str, PortDesc]], list[tuple[str,
     """Return the inputs and the outputs. A Result's own name is often a counter, so its tensor's comes first."""
     if graph.nodes and all(node.node_type == ops.FUNCTION for node in graph.nodes):
         inner = [(node.name, _ends(body)) for node in graph.nodes for body in node.bodies.values()]
-        inputs, outputs = ([(f"{owner}: {name}", port) for owner, ends in inner for name, port in ends[side]] for side in (0, 1))
+        inputs, outputs = (
+            [(f"{owner}: {name}", port) for owner, ends in inner for name, port in ends[side]] for side in (0, 1)
+        )
         return inputs, outputs
     topology = Topology(graph)
     inputs = [(node.name, node.outputs[0]) for node in graph.nodes if node.node_type == ops.INPUT and node.outputs]
@@ -50,8 +52,14 @@ def _name_rows(named: Iterable[tuple[str, str]]) -> list[list[str]]:
     by_fact: dict[str, list[str]] = {}
     for name, fact in pairs:
         by_fact.setdefault(fact, []).append(name)
-    rows = [[name, fact + f" (x{count})" * (count > 1)] for fact, names in by_fact.items() for name, count in collapse(names)]
-    return rows if len(rows) <= _LISTED else [*rows[:_LISTED], [f"and {len(rows) - _LISTED} more; the JSON has all", ""]]
+    rows = [
+        [name, fact + f" (x{count})" * (count > 1)]
+        for fact, names in by_fact.items()
+        for name, count in collapse(names)
+    ]
+    return (
+        rows if len(rows) <= _LISTED else [*rows[:_LISTED], [f"and {len(rows) - _LISTED} more; the JSON has all", ""]]
+    )
 
 
 class Summary:
@@ -70,7 +78,9 @@ class Summary:
         self._totals = Totals(graph.nodes)
         self._types = Counter(node.node_type for node in nodes if node.node_type not in ops.NOT_OPERATIONS)
         self._precisions = Counter(
-            node.notes[notes.PRECISION] for node in nodes if notes.PRECISION in node.notes and node.node_type in self._types
+            node.notes[notes.PRECISION]
+            for node in nodes
+            if notes.PRECISION in node.notes and node.node_type in self._types
         )
 
     @property
@@ -85,7 +95,10 @@ class Summary:
         for port, _ in self._totals.weights.values():
             weight_bytes[port.precision] += stored_bytes(port.precision, port.shape)
         inputs, outputs = (
-            [{"name": name, "type": p.precision, "shape": None if p.shape == UNRANKED else list(p.shape)} for name, p in ends]
+            [
+                {"name": name, "type": p.precision, "shape": None if p.shape == UNRANKED else list(p.shape)}
+                for name, p in ends
+            ]
             for ends in (self._inputs, self._outputs)
         )
         return {
@@ -118,11 +131,22 @@ class Summary:
             Table(("Model", ""), overview),
             Table(("Inputs", "Type"), _name_rows((name, type_text(port)) for name, port in self._inputs)),
             Table(("Outputs", "Type"), _name_rows((name, type_text(port)) for name, port in self._outputs)),
-            Table(("Layers by status", "Count"), [[name, counted(count, "layer")] for name, count in facts["statuses"].items()]),
+            Table(
+                ("Layers by status", "Count"),
+                [[name, counted(count, "layer")] for name, count in facts["statuses"].items()],
+            ),
             Table(("Left in float", "Type"), _name_rows(left)),
-            Table(("Weights by type", "Size"), sizes + [["scales and zero points", size_text(facts["scale_bytes"])]] * bool(facts["scale_bytes"])),
-            Table(("Kernels by precision", "Count"), [[name, f"{count:,}"] for name, count in facts["runtime_precisions"].items()]),
-            Table(("Operations by type", "Count"), [[name, f"{count:,}"] for name, count in facts["operations"].items()]),
+            Table(
+                ("Weights by type", "Size"),
+                sizes + [["scales and zero points", size_text(facts["scale_bytes"])]] * bool(facts["scale_bytes"]),
+            ),
+            Table(
+                ("Kernels by precision", "Count"),
+                [[name, f"{count:,}"] for name, count in facts["runtime_precisions"].items()],
+            ),
+            Table(
+                ("Operations by type", "Count"), [[name, f"{count:,}"] for name, count in facts["operations"].items()]
+            ),
         ]
         return [table for table in tables if table.rows]
 

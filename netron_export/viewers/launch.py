@@ -20,6 +20,7 @@ from netron_export.viewers import server
 from netron_export.viewers.page import netron_page
 
 _EXPLORER = "ai-edge-model-explorer"
+_JSON_ADAPTER = {"id": "builtin_json", "type": "adapter", "fileExts": ["json"], "name": "JSON", "description": ""}
 # Windows may have another type registered for these, with which a browser refuses to run them.
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
 
@@ -42,7 +43,7 @@ def netron(graph: GraphDesc) -> Shown:
 
 @cache
 def _serve_explorer_app() -> None:
-    """Model Explorer's own server reads any file that it is asked for, and asks PyPI for news. Its page needs neither."""
+    """Serve just the page: Model Explorer's own server reads any file that it is asked for, and calls PyPI."""
     spec = find_spec("model_explorer")
     if spec is None or spec.origin is None:
         raise ExportError(f"showing Model Explorer needs the {_EXPLORER} package: pip install {_EXPLORER}")
@@ -50,7 +51,7 @@ def _serve_explorer_app() -> None:
     for file in filter(Path.is_file, folder.rglob("*")):
         path = f"/{file.relative_to(folder).as_posix()}".removesuffix("index.html")
         server.serve(path, file.read_bytes, _TYPES.get(file.suffix) or mimetypes.guess_type(file)[0] or "text/plain")
-    server.serve("/api/v1/get_extensions", lambda: b"[]", "application/json")
+    server.serve("/api/v1/get_extensions", lambda: json.dumps([_JSON_ADAPTER]).encode(), "application/json")
     server.serve("/api/v1/check_new_version", lambda: b'{"version": ""}', "application/json")
 
 
@@ -86,7 +87,9 @@ def _tensorboard_runs() -> tempfile.TemporaryDirectory[str]:
 @cache
 def _tensorboard_address() -> str:
     board: Any = require("tensorboard.program", "showing TensorBoard").TensorBoard()
-    board.configure(["", "--logdir", _tensorboard_runs().name, "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"])
+    board.configure(
+        ["", "--logdir", _tensorboard_runs().name, "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"]
+    )
     return str(board.launch())
 
 

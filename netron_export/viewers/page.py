@@ -19,7 +19,8 @@ _IMPORT = re.compile(r"""(?<=['"])\./([\w-]+\.js)(?=['"])""")
 
 
 def _packed(element_id: str, content: bytes) -> str:
-    return f'<script type="text/plain" id="{element_id}">{base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()}</script>'
+    text = base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
+    return f'<script type="text/plain" id="{element_id}">{text}</script>'
 
 
 @cache
@@ -37,8 +38,11 @@ def _viewer() -> tuple[str, str]:
         # A module from a data: URL has no folder for ./base.js to be in.
         files[name] = _IMPORT.sub(r"netron/\1", source)
     page = (folder / "index.html").read_text("utf-8")
-    page = re.sub(r"<script\b.*?</script>|<link\b[^>]*>|<meta http-equiv[^>]*>|<title>.*?</title>", "", page, flags=re.DOTALL)
-    head = f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>{(folder / "grapher.css").read_text("utf-8")}</style>'
+    page = re.sub(
+        r"<script\b.*?</script>|<link\b[^>]*>|<meta http-equiv[^>]*>|<title>.*?</title>", "", page, flags=re.DOTALL
+    )
+    style = (folder / "grapher.css").read_text("utf-8")
+    head = f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>{style}</style>'
     start = Path(__file__).with_suffix(".js").read_text("utf-8")
     scripts = f"{_packed('netron-files', json.dumps(files).encode())}<script>{start}</script>"
     return page.replace("<style", head + "<style", 1), scripts

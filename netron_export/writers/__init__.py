@@ -46,7 +46,9 @@ def format_of(path: str, name: str | None) -> str:
     formats = ", ".join([*FORMATS, *added])
     if name is not None:
         raise ExportError(f"unknown format {name!r}. Use one of {formats}.")
-    raise ExportError(f"cannot tell the format of {path}. End the name in {', '.join(_BY_SUFFIX)}, or give a format: {formats}.")
+    raise ExportError(
+        f"cannot tell the format of {path}. End the name in {', '.join(_BY_SUFFIX)}, or give a format: {formats}."
+    )
 
 
 def check_depth(depth: int | None, name: str) -> None:
@@ -60,7 +62,11 @@ def check_depth(depth: int | None, name: str) -> None:
 def renderer(name: str, depth: int | None = None) -> Callable[[GraphDesc], bytes]:
     check_depth(depth, name)
     spec = FORMATS.get(name)
-    function = getattr(import_module(f"{__name__}.{spec.module}"), spec.function) if spec else plugins.load(plugins.WRITERS, name)
+    function: Callable[..., object] = (
+        getattr(import_module(f"{__name__}.{spec.module}"), spec.function)
+        if spec
+        else plugins.load(plugins.WRITERS, name)
+    )
 
     def render(graph: GraphDesc) -> bytes:
         content = function(graph) if depth is None else function(graph, depth)

@@ -36,7 +36,10 @@ def group_colours(nodes: Iterable[NodeDesc]) -> dict[Path, tuple[str, str]]:
             number = name.removeprefix("partition ")
             if number != name and number.isdecimal():
                 backend = node.notes.get(notes.BACKEND)
-                found[node.group[: depth + 1]] = f"{name}: {backend}" if backend else name, _PARTITIONS[int(number[-6:]) % len(_PARTITIONS)]
+                found[node.group[: depth + 1]] = (
+                    f"{name}: {backend}" if backend else name,
+                    _PARTITIONS[int(number[-6:]) % len(_PARTITIONS)],
+                )
         # A cluster is named after its operation.
         if node.group and node.group[-1] in (node.name, node.notes.get(notes.CLUSTER)):
             found[node.group] = "QDQ cluster", CLUSTER

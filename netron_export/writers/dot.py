@@ -16,19 +16,22 @@ from netron_export.writers.inline import Link, inline_bodies
 _WHOLE_GRAPH = 400  # nodes that are drawn one by one
 _READABLE = 120  # boxes, for a larger graph
 _LABEL_WIDTH, _TOOLTIP_WIDTH, _TOOLTIP_LINES = 44, 300, 40
+_TWICE_ESCAPED = 4 * "\\"  # a backslash in a tooltip, which Graphviz unescapes twice
 _LARGEST_PNG_INCHES = 300  # at 96 dpi, just below the 32,767 pixels that Cairo can draw
 
 
 def _quoted(lines: list[str], width: int, backslash: str = "\\\\") -> str:
     # Graphviz reads HTML entities, even in a plain string.
-    escaped = (clipped(visible(line), width).replace("&", "&amp;").replace("\\", backslash).replace('"', '\\"') for line in lines)
+    escaped = (
+        clipped(visible(line), width).replace("&", "&amp;").replace("\\", backslash).replace('"', '\\"')
+        for line in lines
+    )
     return '"' + "\\n".join(escaped) + '"'
 
 
 def _texts(label: list[str], heading: list[str], details: dict[str, str]) -> str:
     tooltip = [*heading, *[f"{key}: {value}" for key, value in details.items()]][:_TOOLTIP_LINES]
-    # A tooltip is unescaped twice.
-    return f"label={_quoted(label, _LABEL_WIDTH)} tooltip={_quoted(tooltip, _TOOLTIP_WIDTH, 4 * chr(92))}"
+    return f"label={_quoted(label, _LABEL_WIDTH)} tooltip={_quoted(tooltip, _TOOLTIP_WIDTH, _TWICE_ESCAPED)}"
 
 
 def _readable_depth(nodes: list[NodeDesc]) -> int:
@@ -84,7 +87,8 @@ class _Drawing:
         label += [node.notes[notes.BACKEND]] if node.node_type == ops.DELEGATE and notes.BACKEND in node.notes else []
         details.update((f"output {at}", type_text(port)) for at, port in enumerate(node.outputs))
         shape = " shape=ellipse" if node.node_type in (ops.INPUT, ops.OUTPUT) else ""
-        return f"{box} [{_texts(label, [node.name, node.node_type], details)}{shape}{self._fill(colours.node_colour(node, self.is_diff))}]"
+        fill = self._fill(colours.node_colour(node, self.is_diff))
+        return f"{box} [{_texts(label, [node.name, node.node_type], details)}{shape}{fill}]"
 
     def _colour_of_contents(self, totals: Totals) -> tuple[str, str] | None:
         if self.is_diff:
@@ -96,9 +100,13 @@ class _Drawing:
     def _closed_group(self, box: str, path: Path) -> str:
         totals = self.totals[path]
         details = totals.attributes()
-        label = [path[-1], *[details[key] for key in (notes.STATUS,) if key in details], f"{totals.operations:,} operations"]
+        label = [
+            path[-1],
+            *[details[key] for key in (notes.STATUS,) if key in details],
+            f"{totals.operations:,} operations",
+        ]
         fill = self._fill(self.group_colours.get(path) or self._colour_of_contents(totals))
-        return f'{box} [{_texts(label, ["/".join(path)], details)} shape=box3d style=filled{fill}]'
+        return f"{box} [{_texts(label, ['/'.join(path)], details)} shape=box3d style=filled{fill}]"
 
     def print_level(self, path: Path, out: list[str]) -> None:
         for item in self.contents[path]:
@@ -107,7 +115,7 @@ class _Drawing:
                 continue
             fill = self._fill(self.group_colours.get(item)) or ' fillcolor="#00000008"'
             out.append(f"subgraph cluster_{len(out)} {{")
-            out.append(f'graph [{_texts([item[-1]], ["/".join(item)], self.totals[item].attributes())}{fill}]')
+            out.append(f"graph [{_texts([item[-1]], ['/'.join(item)], self.totals[item].attributes())}{fill}]")
             self.print_level(item, out)
             out.append("}")
 
@@ -121,7 +129,9 @@ class _Drawing:
             drawn.add((source, target))
             ports = self.nodes[link.source].outputs or self.nodes[link.source].inputs
             port = ports[link.output] if ports else None
-            texts = _texts([f" {shape_text(port.shape)}"], [type_text(port)], {"input": str(link.operand)}) if port else ""
+            texts = (
+                _texts([f" {shape_text(port.shape)}"], [type_text(port)], {"input": str(link.operand)}) if port else ""
+            )
             out.append(f"{source} -> {target} [{texts}]")
 
     def print_legend(self, out: list[str]) -> None:
@@ -139,8 +149,8 @@ def render(graph: GraphDesc, depth: int | None = None) -> str:
     drawing = _Drawing(nodes, _readable_depth(nodes) if depth is None else max(depth, 1))
     out = [
         "digraph model {",
-        f"graph [tooltip={_quoted([graph.name], _TOOLTIP_WIDTH, 4 * chr(92))} fontname=Helvetica fontsize=11 labeljust=l ranksep=0.3"
-        ' style="rounded,filled" color="#999999" newrank=true]',
+        f"graph [tooltip={_quoted([graph.name], _TOOLTIP_WIDTH, _TWICE_ESCAPED)} fontname=Helvetica fontsize=11"
+        ' labeljust=l ranksep=0.3 style="rounded,filled" color="#999999" newrank=true]',
         'node [shape=box style="rounded,filled" fillcolor=white fontname=Helvetica fontsize=10 margin="0.1,0.04"]',
         'edge [fontname=Helvetica fontsize=8 color="#555555" fontcolor="#555555" arrowsize=0.6]',
     ]

@@ -91,7 +91,9 @@ def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[
         ]
         if node.bodies:
             titles = {label: f"{node.name}: {label}" if len(node.bodies) > 1 else node.name for label in node.bodies}
-            described["subgraphIds"] = [_add_graph(body, titles[label], graphs, graph_ids) for label, body in node.bodies.items()]
+            described["subgraphIds"] = [
+                _add_graph(body, titles[label], graphs, graph_ids) for label, body in node.bodies.items()
+            ]
         entry["nodes"].append(described)
     return str(entry["id"])
 

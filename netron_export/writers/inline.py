@@ -33,7 +33,10 @@ def _add(graph: GraphDesc, prefix: Path, nodes: list[NodeDesc], links: list[Link
         if node.bodies:
             owner = nodes[first + at]
             owner.group, owner.bodies = (*owner.group, unique(labels.short_name(node), taken)), {}
-            feeds, operand = {str(link.operand): link for link in own}, int(node.inputs[-1].port_id) if node.inputs else -1
+            feeds, operand = (
+                {str(link.operand): link for link in own},
+                int(node.inputs[-1].port_id) if node.inputs else -1,
+            )
             for label, body in node.bodies.items():
                 start = _add(body, owner.group + (label,) * (len(node.bodies) > 1), nodes, links)
                 for position, inner in enumerate(body.nodes, start):

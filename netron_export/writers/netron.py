@@ -38,7 +38,11 @@ def _bound_outputs(node: NodeDesc, owner: NodeDesc) -> list[int]:
 def _port_words(node: NodeDesc) -> dict[str, str]:
     """A port's id labels its pill in the body, so add the name that the body has for it: ``2_state``."""
     words = {port.port_id: port.port_id for port in (*node.inputs, *node.outputs)}
-    words.update((port_id, f"{port_id}_{role}") for port_id, role in _CONTROLS.get(node.node_type, {}).items() if port_id in words)
+    words.update(
+        (port_id, f"{port_id}_{role}")
+        for port_id, role in _CONTROLS.get(node.node_type, {}).items()
+        if port_id in words
+    )
     for inner in reversed(list(node.bodies.values())[-1].nodes):
         bound = [node.outputs[at].port_id for at in _bound_outputs(inner, node)]
         for port_id in [inner.notes.get(notes.OUTER_INPUT, "")] if inner.node_type == ops.INPUT else bound:
@@ -83,7 +87,12 @@ class _Printer:
             inputs, outputs = [], []
             if owner is not None:
                 operand = node.notes.get(notes.OUTER_INPUT, "")
-                if node.node_type == ops.INPUT and operand in operands and node.outputs and not (node.inputs or node.group):
+                if (
+                    node.node_type == ops.INPUT
+                    and operand in operands
+                    and node.outputs
+                    and not (node.inputs or node.group)
+                ):
                     inputs.append(_port("outer", node.outputs[0]))
                     level.edges.append(edge(("", outer[operand]), layer_id, "outer"))
                 for output in _bound_outputs(node, owner):
@@ -95,7 +104,13 @@ class _Printer:
         return out, exits
 
     def _inputs(
-        self, node: NodeDesc, layer_id: str, level: Level, fed: dict[str, bool], words: dict[str, str] | None, data: Attributes
+        self,
+        node: NodeDesc,
+        layer_id: str,
+        level: Level,
+        fed: dict[str, bool],
+        words: dict[str, str] | None,
+        data: Attributes,
     ) -> Iterator[str]:
         """Yield the input ports. Netron makes rows only of the last ones, so an earlier row is added at the end."""
         inputs, lean = node.inputs, self.lean and node.node_type != "TensorIterator" and not words
@@ -123,7 +138,11 @@ class _Printer:
                 yield _port(word, port)
             elif (value := value_text(port)) is not None:
                 more = f' value="{data.add(labels.value_key(node, port), value)}"'
-                yield f'<port id="{word}"{more} precision="{port.precision}"/>' if lean and port.precision in safe.PRECISIONS else _port(word, port, more)
+                yield (
+                    f'<port id="{word}"{more} precision="{port.precision}"/>'
+                    if lean and port.precision in safe.PRECISIONS
+                    else _port(word, port, more)
+                )
             else:
                 data.tell_true_type("input", port_id, port)
                 if at < trailing:
@@ -150,7 +169,9 @@ class _Printer:
         bodies = ""
         if node.bodies:
             held = Totals(inner for body in node.bodies.values() for inner in body.nodes).attributes()
-            derived = [data.add(STATUS_KEY.get(key, key), value) for key, value in held.items() if key not in node.notes]
+            derived = [
+                data.add(STATUS_KEY.get(key, key), value) for key, value in held.items() if key not in node.notes
+            ]
             # `kind="group"` would dissolve an operation that happens to be called so.
             derived.append(data.add("kind", "group_" if node.node_type == "group" else node.node_type))
             more += f' derived="{" ".join(derived)}"'
@@ -193,9 +214,13 @@ class _Printer:
             given = sorted({at for result in body.nodes for at in _bound_outputs(result, node)})
             for at in given:
                 givers[at].append(f"b{number}")
-            outputs = ports_element("output", [_port(words[node.outputs[at].port_id], node.outputs[at]) for at in given])
+            outputs = ports_element(
+                "output", [_port(words[node.outputs[at].port_id], node.outputs[at]) for at in given]
+            )
             head, restore = layer_head(f"b{number}", label, "TensorIterator")
-            inner.layers.append(f'{head}<data kind="branch"/>{restore}{inputs}{outputs}{self._body(node, body)}</layer>\n')
+            inner.layers.append(
+                f'{head}<data kind="branch"/>{restore}{inputs}{outputs}{self._body(node, body)}</layer>\n'
+            )
         condition = [port for port in node.inputs[:1] if port.port_id == "0"]
         exits = []
         for at, port in enumerate(node.outputs):

@@ -72,7 +72,9 @@ def row_layer(layer_id: str, port: PortDesc, constant: Constant, shared: int | N
     precision, shape = port.precision, tuple(port.shape)
     dims = "" if shape == UNRANKED else ",".join([str(dim) if type(dim) is int else "-1" for dim in shape])
     # Netron takes a row's type from <data>, so its port may be bare.
-    tail = "/>" if lean and shape != UNRANKED and safe.is_showable(precision, shape) else safe.port_tail(precision, shape)
+    tail = (
+        "/>" if lean and shape != UNRANKED and safe.is_showable(precision, shape) else safe.port_tail(precision, shape)
+    )
     head, restore = layer_head(layer_id, constant.name, ops.CONST)
     return (
         f'{head}<data element_type="{safe.PRECISIONS.get(precision, "UNSPECIFIED")}" shape="{dims}" {safe.NO_DATA}'

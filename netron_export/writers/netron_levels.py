@@ -78,10 +78,13 @@ class Level:
     def _print_group(self, out: list[str], totals: dict[Path, Totals]) -> None:
         name = self.path[-1]
         title = safe.group_title(name)
-        facts = "".join([f' {STATUS_KEY.get(k, k)}="{safe.text(v)}"' for k, v in totals[self.path].attributes().items()])
+        facts = "".join(
+            [f' {STATUS_KEY.get(k, k)}="{safe.text(v)}"' for k, v in totals[self.path].attributes().items()]
+        )
         restore = safe.exact("of", "name", name) if title != name or safe.is_altered(name) else ""
         out.append(
-            f'<layer id="{self.layer_id}" name="{safe.text(title)}" type="TensorIterator"><data{facts} kind="group"/>{restore}'
+            f'<layer id="{self.layer_id}" name="{safe.text(title)}" type="TensorIterator">'
+            f'<data{facts} kind="group"/>{restore}'
             f"{ports_element('input', self._inputs)}{ports_element('output', self._outputs)}"
             f"<port_map>{''.join(self._exits)}</port_map><body>"
         )

@@ -68,7 +68,7 @@ _WHOLE = re.compile(r"\s*-?[0-9]{1,15}(\.0*)?\s*")
 _NUMBER = re.compile(r"[\s\ufeff]*[-+]?\.?[0-9]")
 _OTHER_BASE = re.compile(r"(?:^|,)[\s\ufeff]*0[xXoObB]")
 
-_NEEDS_CARE = re.compile("[&<>\"\x00-\x1f\x7f-\x9f\u2028\ud800-\udfff\ufffe\uffff]")
+_NEEDS_CARE = re.compile('[&<>"\x00-\x1f\x7f-\x9f\u2028\ud800-\udfff\ufffe\uffff]')
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
 _KEPT_EXACTLY = 2000
@@ -115,7 +115,8 @@ def attribute_key(layer_type: str, key: str, value: str) -> str:
 
 def port_label(name: str) -> str:
     """Return a word for a port id, which labels a pill inside a group. A colon in it would miswire."""
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name[name.rfind("/") + 1 :][-32:]) or "tensor"
+    end = _FORBIDDEN.sub(escape_character, name[name.rfind("/") + 1 :][-32:])
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", end[-32:]) or "tensor"
 
 
 def group_title(name: str) -> str:
@@ -124,14 +125,22 @@ def group_title(name: str) -> str:
 
 
 def is_showable(precision: str, shape: Sequence[Dim]) -> bool:
-    return precision in PRECISIONS and (precision == "unspecified" and shape == UNRANKED or all(type(dim) is int for dim in shape))
+    return precision in PRECISIONS and (
+        (precision == "unspecified" and shape == UNRANKED) or all(type(dim) is int for dim in shape)
+    )
 
 
 @lru_cache(maxsize=8192)
 def port_tail(precision: str, shape: tuple[Dim, ...]) -> str:
     """Return a ``<port>`` from its precision on. What Netron cannot show is in attributes that it ignores."""
-    head = f' precision="{PRECISIONS[precision]}"' if precision in PRECISIONS else f' precision="UNSPECIFIED" type="{text(precision)}"'
+    head = (
+        f' precision="{PRECISIONS[precision]}"'
+        if precision in PRECISIONS
+        else f' precision="UNSPECIFIED" type="{text(precision)}"'
+    )
     if shape == UNRANKED:
         return f'{head} rank="unknown"/>'
-    dims = "".join([f'<dim is="{text(dim)}">-1</dim>' if isinstance(dim, str) else f"<dim>{dim}</dim>" for dim in shape])
+    dims = "".join(
+        [f'<dim is="{text(dim)}">-1</dim>' if isinstance(dim, str) else f"<dim>{dim}</dim>" for dim in shape]
+    )
     return f"{head}>{dims}</port>" if dims else f"{head}/>"

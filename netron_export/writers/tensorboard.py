@@ -102,7 +102,9 @@ def _timings(nodes: list[NodeDesc], names: list[str]) -> bytes:
     device, start = metadata.step_stats.dev_stats.add(device="/cpu:0"), 1
     for node, name in zip(nodes, names, strict=True):
         if 0 < (micros := whole_number(node.notes.get(notes.TIME))) < 1 << 40:
-            device.node_stats.add(node_name=name, all_start_micros=start, op_end_rel_micros=micros, all_end_rel_micros=micros)
+            device.node_stats.add(
+                node_name=name, all_start_micros=start, op_end_rel_micros=micros, all_end_rel_micros=micros
+            )
             start += micros
     return bytes(metadata.SerializeToString()) if device.node_stats else b""
 
@@ -132,7 +134,9 @@ def event_file(folder: str) -> str:
         os.makedirs(folder, exist_ok=True)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
-        raise ExportError(f"cannot make the run's folder {folder}: {reason}. Name a folder that you may write to.") from error
+        raise ExportError(
+            f"cannot make the run's folder {folder}: {reason}. Name a folder that you may write to."
+        ) from error
     # TensorBoard reads files in the order of their names, and shows the last graph.
     seconds, rest = divmod(time.time_ns(), 10**9)
     return os.path.join(folder, f"events.out.tfevents.{seconds}.netron-export.{rest:09}")

@@ -25,7 +25,10 @@ def _spanning_forest(topology: Topology) -> tuple[list[int], dict[int, tuple[int
         height[at] = 1 + max([height[producer] for producer in producers[at]], default=0)
     roots, parent, visited = [], {}, []
     seen = [False] * len(nodes)
-    sinks = sorted((at for at, users in enumerate(topology.consumers) if not users), key=lambda at: nodes[at].node_type != ops.OUTPUT)
+    sinks = sorted(
+        (at for at, users in enumerate(topology.consumers) if not users),
+        key=lambda at: nodes[at].node_type != ops.OUTPUT,
+    )
     for root in (*sinks, *reversed(topology.order)):
         stack: list[tuple[int, tuple[int, int] | None]] = [(root, None)]
         while stack:
@@ -49,14 +52,18 @@ def _spanning_forest(topology: Topology) -> tuple[list[int], dict[int, tuple[int
 
 def _definition(topology: Topology, at: int, style: Style) -> str:
     node = topology.nodes[at]
-    shown = [f"{key}={clipped(value, _LONGEST_VALUE)}" for key, value in labels.attributes(node).items() if key != notes.STATUS]
+    shown = [
+        f"{key}={clipped(value, _LONGEST_VALUE)}"
+        for key, value in labels.attributes(node).items()
+        if key != notes.STATUS
+    ]
     return "  ".join(filter(None, [f"%{at}", *style.node(node), visible(node.name), style.paint(" ".join(shown), DIM)]))
 
 
 def _tree_lines(graph: GraphDesc, style: Style) -> Iterator[str]:
     topology = Topology(graph)
     roots, parent, size = _spanning_forest(topology)
-    # Each item: the start of its line, the indentation of what follows it, its node, and whether it only refers to that.
+    # Each item: the start of its line, the indentation below it, its node, and whether it is a reference.
     stack = [("", "", root, False) for root in reversed(roots)]
     while stack:
         start, indent, at, is_reference = stack.pop()
@@ -67,12 +74,18 @@ def _tree_lines(graph: GraphDesc, style: Style) -> Iterator[str]:
         operands = []
         for number, (edge, producer) in enumerate(zip(topology.incoming[at], topology.producers[at], strict=True)):
             output = output_index(graph.nodes[producer], edge.from_port)
-            label = f"{edge.to_port}: " * (len(topology.producers[at]) > 1) + f"output {output} of " * (len(graph.nodes[producer].outputs) > 1)
+            label = f"{edge.to_port}: " * (len(topology.producers[at]) > 1) + f"output {output} of " * (
+                len(graph.nodes[producer].outputs) > 1
+            )
             operands.append((label, producer, parent.get(producer) != (at, number)))
-        main = max((operand for operand in operands if not operand[2]), key=lambda operand: size[operand[1]], default=None)
+        main = max(
+            (operand for operand in operands if not operand[2]), key=lambda operand: size[operand[1]], default=None
+        )
         if main is not None:
             stack.append((indent + style.arrow + main[0], indent, main[1], False))
-        for number, (label, producer, refers) in enumerate(reversed([operand for operand in operands if operand is not main])):
+        for number, (label, producer, refers) in enumerate(
+            reversed([operand for operand in operands if operand is not main])
+        ):
             branch, below = (style.stem, style.branch) if number else ("   ", style.last)
             stack.append((f"{indent}  {below}{label}", f"{indent}  {branch}", producer, refers))
 

@@ -75,15 +75,26 @@ def _tree(name: str, graph: GraphDesc) -> _Entry:
 
 def _line(entry: _Entry, name: str, style: Style) -> str:
     if entry.node is not None:
-        weights = [type_text(port) for port in entry.node.inputs if port.constant and port.constant.value is None and elements(port.shape) > 1]
+        weights = [
+            type_text(port)
+            for port in entry.node.inputs
+            if port.constant and port.constant.value is None and elements(port.shape) > 1
+        ]
         extras = [f"with {', '.join(weights)}"] * bool(weights) + [entry.node.notes.get(notes.BACKEND, "")]
         parts = [*style.node(entry.node), *map(visible, extras), style.paint(name, DIM)]
     else:
         totals = entry.totals or Totals()
-        sizes = [counted(totals.operations, "operation")] + [counted(totals.parameters, "parameter")] * bool(totals.weights)
+        sizes = [counted(totals.operations, "operation")] + [counted(totals.parameters, "parameter")] * bool(
+            totals.weights
+        )
         sizes += [f"{totals.time:,} us"] * bool(totals.time) + sorted(totals.backends)
         result = style.paint(type_text(entry.result), CYAN) if entry.result else ""
-        parts = [style.paint(name, BOLD), style.status(totals.attributes().get(notes.STATUS, "")), result, style.paint(", ".join(sizes), DIM)]
+        parts = [
+            style.paint(name, BOLD),
+            style.status(totals.attributes().get(notes.STATUS, "")),
+            result,
+            style.paint(", ".join(sizes), DIM),
+        ]
     return "  ".join(filter(None, parts))
 
 
@@ -92,7 +103,9 @@ def _lines(parent: _Entry, indent: str, depth: int | None, style: Style) -> Iter
     for at, run in enumerate(runs, 1):
         name = run[0].name
         if len(run) > 1:
-            name = re.sub(r"\[\{([\d,*-]+)\}\]", r"[\1]", collapse(entry.name for entry in run)[0][0]) + f" (x{len(run)})"
+            name = (
+                re.sub(r"\[\{([\d,*-]+)\}\]", r"[\1]", collapse(entry.name for entry in run)[0][0]) + f" (x{len(run)})"
+            )
         yield indent + (style.last if at == len(runs) else style.branch) + _line(run[0], name, style)
         if depth is None or depth > 1:
             yield from _lines(run[0], indent + ("   " if at == len(runs) else style.stem), depth and depth - 1, style)

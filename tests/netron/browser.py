@@ -7,11 +7,16 @@ from contextlib import contextmanager
 from playwright.sync_api import sync_playwright
 
 BOXES = "#canvas .graph-node, #canvas .graph-input"
+# Netron replaces `eval` with a function that throws, and Playwright needs the real one.
+KEEP_EVAL = "{ const real = window.eval; Object.defineProperty(window, 'eval', { get: () => real, set() {} }); }"
+
+
+def system_chromium():
+    return shutil.which("chromium") or shutil.which("google-chrome")
 
 
 @contextmanager
 def chromium():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     flags = [
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
         "--disable-background-networking",
@@ -20,7 +25,7 @@ def chromium():
         "--enable-unsafe-swiftshader",  # Model Explorer draws with WebGL
     ]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=flags)
+        browser = playwright.chromium.launch(executable_path=system_chromium(), args=flags)
         yield browser
         browser.close()
 
@@ -34,7 +39,9 @@ def wait_until(condition, seconds=90, pause=time.sleep):
 
 
 def wait_for_picture(frame, seconds=90):
-    frame.locator("body.default #canvas :is(.graph-node, .graph-input)").first.wait_for(state="attached", timeout=seconds * 1000)
+    frame.locator("body.default #canvas :is(.graph-node, .graph-input)").first.wait_for(
+        state="attached", timeout=seconds * 1000
+    )
 
 
 def box(frame, name):
@@ -58,6 +65,7 @@ def stock_netron(browser, path, seconds=90, **context_options):
         # Without this cookie the page asks an outside host which country it is in.
         context.add_cookies([{"name": "consent", "value": "1", "url": url}])
         context.route("https://**", lambda route: route.abort())
+        context.add_init_script(KEEP_EVAL)
         page = context.new_page()
         start = time.perf_counter()
         page.goto(url)

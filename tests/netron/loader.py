@@ -16,6 +16,10 @@ def package_folder(name):
     return Path(find_spec(name).origin).parent
 
 
+def is_group(node):
+    return bool(node["body"]) and node["attrs"].get("kind") == "group"
+
+
 class Picture:
     """One level of what Netron would draw."""
 
@@ -26,7 +30,7 @@ class Picture:
         self.nodes = [node for node in self.all if node["type"] != "-"]
         for node in self.nodes:
             node["body"] = node["body"] and Picture(node["body"])
-        self.groups = {node["name"]: node["body"] for node in self.nodes if node["attrs"].get("kind") == "group"}
+        self.groups = {node["name"]: node["body"] for node in self.nodes if is_group(node)}
 
     def __getitem__(self, name):
         [node] = [node for node in self.everything() if node["name"] == name]
@@ -50,14 +54,18 @@ class Picture:
     def arrows(self):
         """Return the arrows of this level, as positions in ``nodes``."""
         makers = {tensor["id"]: at for at, node in enumerate(self.nodes) for tensor in node["outputs"]}
-        return {(makers[t["id"]], at) for at, node in enumerate(self.nodes) for t in node["inputs"] if t["id"] in makers}
+        return {
+            (makers[t["id"]], at) for at, node in enumerate(self.nodes) for t in node["inputs"] if t["id"] in makers
+        }
 
     def _makers(self, outer):
         """Map each tensor of this level to a function that names its operation, through any group boundaries."""
-        makers = {pill["id"]: (outer(at) if outer else lambda pill=pill: pill["slot"]) for at, pill in enumerate(self.pills)}
+        makers = {
+            pill["id"]: (outer(at) if outer else lambda pill=pill: pill["slot"]) for at, pill in enumerate(self.pills)
+        }
         inner = {}
         for node in self.nodes:
-            if node["attrs"].get("kind") != "group":
+            if not is_group(node):
                 makers.update((tensor["id"], lambda node=node: node["name"]) for tensor in node["outputs"])
                 continue
             body = node["body"]
@@ -76,7 +84,7 @@ class Picture:
             for level, found in {self: makers, **inner}.items()
             for node in level.nodes
             for tensor in node["inputs"]
-            if node["attrs"].get("kind") != "group" and tensor["id"] in found
+            if not is_group(node) and tensor["id"] in found
         )
 
 

@@ -2,13 +2,13 @@ import subprocess
 import sys
 from collections import Counter
 
-import nncf
 import openvino as ov
 import openvino.opset13 as op
 import pytest
 
 from netron_export import ExportError, get_graph_desc, load, save_for_netron
 from tests import torch_zoo, zoo
+from tests.conftest import ROOT
 from tests.graphs import rows
 
 BACKENDS = ["openvino", "onnx", "torch", "fx"]
@@ -60,15 +60,17 @@ def test_true_types_come_from_layer_attributes(draw):
 
 
 def test_dynamic_dimension_is_unknown_not_huge(draw):
-    assert draw(nncf.build_graph(zoo.demo())).pills[0]["type"] == "float32[-1,3,16,16]"
+    assert draw(zoo.build_graph(zoo.demo())).pills[0]["type"] == "float32[-1,3,16,16]"
 
 
 def test_attrs_are_exactly_what_the_callback_returns(netron, tmp_path):
-    graph = nncf.build_graph(zoo.demo())
+    graph = zoo.build_graph(zoo.demo())
     nodes, _ = get_graph_desc(graph, get_attributes_fn=lambda node: {"n": node.node_id})
     assert [node.attrs for node in nodes] == [{"n": node.node_id} for node in graph.get_all_nodes()]
     save_for_netron(graph, str(tmp_path / "g.xml"), "named", False, lambda node: {"the id": node.node_id})
-    assert netron(tmp_path / "g.xml")["stem.relu"]["attrs"]["the_id"] == str(graph.get_node_by_name("stem.relu").node_id)
+    assert netron(tmp_path / "g.xml")["stem.relu"]["attrs"]["the_id"] == str(
+        graph.get_node_by_name("stem.relu").node_id
+    )
     assert load(tmp_path / "g.xml").name == "named"
 
 
@@ -76,7 +78,7 @@ def test_dropping_ranges_keeps_shared_constants_and_leaves_no_orphans():
     x, shared = zoo.parameter("x"), op.constant(1.0, ov.Type.f32, name="shared")
     low = op.convert(op.constant(0, ov.Type.f16, name="low16"), "f32", name="low")
     quantizer = op.fake_quantize(x, low, shared, low, shared, 256, name="fq")
-    graph = nncf.build_graph(ov.Model([op.result(op.add(quantizer, shared, name="add"), name="y")], [x]))
+    graph = zoo.build_graph(ov.Model([op.result(op.add(quantizer, shared, name="add"), name="y")], [x]))
     nodes, edges = get_graph_desc(graph)
     assert {node.name for node in nodes} == {"x", "fq", "shared", "add", "y"}
     assert len(edges) == 4
@@ -86,7 +88,7 @@ def test_fan_out_has_one_port_and_an_unused_output_has_its_own():
     x = zoo.parameter("x", (1, 9))
     split = op.split(x, 1, 3, name="split")
     total = op.add(op.add(split.output(0), split.output(0)), split.output(2))
-    nodes, edges = get_graph_desc(nncf.build_graph(ov.Model([total], [x])))
+    nodes, edges = get_graph_desc(zoo.build_graph(ov.Model([total], [x])))
     [node] = [node for node in nodes if node.name == "split"]
     assert [port.port_id for port in node.outputs] == ["2", "3", "4"]
     assert sorted(edge.from_port for edge in edges if edge.from_node == node.node_id) == ["2", "2", "4"]
@@ -109,9 +111,9 @@ print(sorted({"nncf", "openvino", "torch", "onnx", "numpy", "netron", "lxml"} & 
 
 
 def test_same_bytes_in_every_process(tmp_path):
-    script = "import sys, nncf, openvino, netron_export as n; n.save(nncf.build_graph(openvino.Core().read_model(sys.argv[1])), '-', group='modules')"
+    script = "import sys, openvino, netron_export as n; from tests import zoo; n.save(zoo.build_graph(openvino.Core().read_model(sys.argv[1])), '-', group='modules')"
     model = zoo.saved(zoo.demo_int8(), tmp_path)
-    first, second = (subprocess.check_output([sys.executable, "-c", script, model]) for _ in range(2))
+    first, second = (subprocess.check_output([sys.executable, "-c", script, model], cwd=ROOT) for _ in range(2))
     assert first == second
     assert b'netron_export="1"' in first
 

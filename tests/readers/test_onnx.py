@@ -22,14 +22,26 @@ def test_shapes_are_inferred_and_the_model_is_unchanged(draw):
     convolution = draw(model)["/stem/Conv"]
     assert not model.graph.value_info
     assert model.SerializeToString() == before
-    assert (convolution["outputs"][0]["type"], convolution["attrs"]["output_0_type"]) == ("float32[-1,32,3,3]", "f32[batch,32,3,3]")
+    assert (convolution["outputs"][0]["type"], convolution["attrs"]["output_0_type"]) == (
+        "float32[-1,32,3,3]",
+        "f32[batch,32,3,3]",
+    )
     assert rows(convolution) == ["float32[32,3,3,3]", "float32[32]"]
 
 
 def test_external_data_may_be_absent(tmp_path):
-    onnx.save(torch_zoo.float_model("onnx"), tmp_path / "m.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    onnx.save(
+        torch_zoo.float_model("onnx"),
+        tmp_path / "m.onnx",
+        save_as_external_data=True,
+        location="data",
+        size_threshold=0,
+    )
     (tmp_path / "data").unlink()
-    assert summarize(tmp_path / "m.onnx").to_dict()["parameters"] == sum(p.numel() for p in torch_zoo.module().parameters()) - shared()
+    assert (
+        summarize(tmp_path / "m.onnx").to_dict()["parameters"]
+        == sum(p.numel() for p in torch_zoo.module().parameters()) - shared()
+    )
 
 
 def shared():
@@ -99,7 +111,8 @@ def test_local_function_unfolds_with_types_attributes_and_status(draw):
 
 def test_slice_operands_are_named_in_onnx_order(draw):
     model = onnx.parser.parse_model(
-        HEADER + "g (float[4,6] x) => (float[4,2] y) <int64[1] a = {0}, int64[1] b = {4}, int64[1] c = {1}, int64[1] d = {2}>"
+        HEADER
+        + "g (float[4,6] x) => (float[4,2] y) <int64[1] a = {0}, int64[1] b = {4}, int64[1] c = {1}, int64[1] d = {2}>"
         "{ [cut] y = Slice (x, a, b, c, d) }"
     )
     attrs = draw(model)["cut"]["attrs"]
@@ -107,7 +120,9 @@ def test_slice_operands_are_named_in_onnx_order(draw):
 
 
 def test_learned_numbers_in_attributes_stay_out():
-    node = onnx.helper.make_node("LinearRegressor", ["x"], ["y"], "fit", domain="ai.onnx.ml", coefficients=[0.125, 0.375])
+    node = onnx.helper.make_node(
+        "LinearRegressor", ["x"], ["y"], "fit", domain="ai.onnx.ml", coefficients=[0.125, 0.375]
+    )
     ends = [[onnx.helper.make_tensor_value_info(name, 1, [2])] for name in "xy"]
     model = onnx.helper.make_model(onnx.helper.make_graph([node], "g", *ends))
     assert named(load(model), "fit").attrs == {"coefficients": "2 values"}

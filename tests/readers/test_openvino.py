@@ -34,7 +34,14 @@ def test_what_netron_cannot_show_in_place_is_in_an_attribute(source, draw):
 
 @pytest.mark.parametrize(
     ("stored", "shown"),
-    [("u4", "uint4"), ("nf4", "nfloat4"), ("f8e5m2", "float8e5m2"), ("u1", "bit"), ("bf16", "bfloat16"), ("u3", "unspecified")],
+    [
+        ("u4", "uint4"),
+        ("nf4", "nfloat4"),
+        ("f8e5m2", "float8e5m2"),
+        ("u1", "bit"),
+        ("bf16", "bfloat16"),
+        ("u3", "unspecified"),
+    ],
 )
 def test_weight_row_has_its_true_type(source, draw, stored, shown):
     x, weight = zoo.parameter("x"), op.constant(ov.Tensor(getattr(ov.Type, stored), [8, 8]))
@@ -78,7 +85,9 @@ def test_reading_does_not_change_the_model(build, tmp_path, export):
     model = build()
     before = [(node.get_friendly_name(), str(node), sorted(node.get_rt_info())) for node in model.get_ordered_ops()]
     export(model)
-    assert [(node.get_friendly_name(), str(node), sorted(node.get_rt_info())) for node in model.get_ordered_ops()] == before
+    assert [
+        (node.get_friendly_name(), str(node), sorted(node.get_rt_info())) for node in model.get_ordered_ops()
+    ] == before
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +105,10 @@ def test_compiled_model_shows_kernels_and_adds_up_their_time(compiled, is_saved,
     picture = draw(tmp_path / "runtime.xml" if is_saved else compiled, group=lambda node: "all")
     kernel, told = picture["stem.conv"], facts["stem.conv"]
     assert (kernel["type"], kernel["attrs"]["runtime_precision"]) == ("Convolution", told["runtimePrecision"])
-    assert (kernel["attrs"]["kernel"], kernel["attrs"]["original_layers"]) == (told["primitiveType"], told["originalLayersNames"])
+    assert (kernel["attrs"]["kernel"], kernel["attrs"]["original_layers"]) == (
+        told["primitiveType"],
+        told["originalLayersNames"],
+    )
     times = [facts[name]["execTimeMcs"] for name in picture.groups["all"].names()]
     assert int(picture["all"]["attrs"]["time_us"]) == sum(int(time) for time in times if time.isdigit()) > 0
 
@@ -115,7 +127,9 @@ def test_statuses_agree_with_the_cpu_plugin(ignored):
     }
     summary = summarize(model)
     assert summary.to_dict()["float_layers"] == ignored
-    assert [layer["activation_bits"] == 8 for layer in summary.layers] == [precisions[layer["name"]] in ("u8", "i8") for layer in summary.layers]
+    assert [layer["activation_bits"] == 8 for layer in summary.layers] == [
+        precisions[layer["name"]] in ("u8", "i8") for layer in summary.layers
+    ]
 
 
 def test_affinity_gives_partitions(draw):

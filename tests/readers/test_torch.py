@@ -25,7 +25,9 @@ class Branching(torch.nn.Module):
 
 def branching():
     sizes = ({0: torch.export.Dim("batch")},)
-    return torch.export.export(Branching(), (torch.ones(2, 6, dtype=torch.float16),), dynamic_shapes=sizes).run_decompositions({})
+    return torch.export.export(
+        Branching(), (torch.ones(2, 6, dtype=torch.float16),), dynamic_shapes=sizes
+    ).run_decompositions({})
 
 
 def test_exported_program_has_true_types_bodies_and_state(draw):
@@ -34,7 +36,10 @@ def test_exported_program_has_true_types_bodies_and_state(draw):
     assert picture["argmax"]["outputs"][0]["type"].startswith("int64")
     assert picture["then"]["body"]["sin"]["outputs"][0]["type"] == "float16[-1,2]"
     assert "cos" in picture["else"]["body"].names()
-    assert {node["type"] for node in picture.nodes if node["attrs"].get("variable_id") == "seen"} == {"ReadValue", "Assign"}
+    assert {node["type"] for node in picture.nodes if node["attrs"].get("variable_id") == "seen"} == {
+        "ReadValue",
+        "Assign",
+    }
     [split] = [node for node in picture.nodes if node["type"] == "Split"]
     items = [node["inputs"][0]["id"] for node in picture.nodes if node["type"] == "getitem"][:2]
     assert items == [split["outputs"][0]["id"], split["outputs"][2]["id"]]
@@ -90,6 +95,12 @@ def test_module_that_returns_a_dict_has_typed_outputs():
     assert facts["inputs"] == [{"name": "input_ids", "type": "i64", "shape": [1, 4]}]
 
 
+def test_embedding_has_a_status_in_every_form():
+    model, tokens = torch.nn.Sequential(torch.nn.Embedding(9, 4)), torch.ones(1, 2, dtype=torch.long)
+    for source in model, torch.fx.symbolic_trace(model), torch.export.export(model, (tokens,)):
+        assert summarize(source, example_input=tokens).to_dict()["statuses"] == {"float": 1}
+
+
 def test_module_needs_an_example_that_it_runs_on():
     with pytest.raises(ExportError, match="Pass example_input="):
         load(torch_zoo.module())
@@ -107,7 +118,12 @@ def test_calibrated_numbers_never_enter_the_file(export):
 
 def test_qdq_cluster_holds_an_operation_with_its_quantizers(draw):
     picture = draw(torch_zoo.executorch_stages()["quantized"], group="qdq")
-    assert [node["type"] for node in picture.groups["conv2d"].nodes] == ["DequantizeLinear", "Convolution", "ReLU", "QuantizeLinear"]
+    assert [node["type"] for node in picture.groups["conv2d"].nodes] == [
+        "DequantizeLinear",
+        "Convolution",
+        "ReLU",
+        "QuantizeLinear",
+    ]
     assert picture.groups["conv2d"]["conv2d"]["attrs"]["symmetric"] == "true"
 
 
@@ -137,5 +153,7 @@ def test_delegate_names_its_back_end_and_unfolds(draw):
     for source in lowered, lowered.exported_program(), copy.deepcopy(lowered).to_executorch():
         delegates = [node for node in draw(source).nodes if node["attrs"].get("kind") == "Delegate"]
         assert {node["attrs"]["backend"] for node in delegates} == {"XnnpackBackend"}
-        inside = [node for delegate in delegates for node in delegate["body"].everything() if node["type"] == "Convolution"]
+        inside = [
+            node for delegate in delegates for node in delegate["body"].everything() if node["type"] == "Convolution"
+        ]
         assert [node["attrs"]["_quantization"] for node in inside] == ["W8A8"] * 3

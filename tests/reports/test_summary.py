@@ -28,7 +28,10 @@ def test_float_and_quantized_on_every_back_end(backend):
 
 
 @pytest.mark.parametrize("backend", ["openvino", "onnx", "torch", "fx"])
-@pytest.mark.parametrize(("mode", "expected"), [("INT8_ASYM", {"W8": 6}), ("INT4_SYM", {"W4 g16": 5, "W8": 1}), ("INT4_ASYM", {"W4 g16": 5, "W8": 1})])
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [("INT8_ASYM", {"W8": 6}), ("INT4_SYM", {"W4 g16": 5, "W8": 1}), ("INT4_ASYM", {"W4 g16": 5, "W8": 1})],
+)
 def test_compressed_weights_on_every_back_end(backend, mode, expected):
     assert statuses(torch_zoo.compressed(backend, mode), **torch_zoo.options_for(backend)) == expected
 
@@ -55,7 +58,9 @@ def test_scheme_is_the_one_that_was_asked_for(mode, options, status, stored, sym
 def test_mixed_precision_agrees_with_nncf_statistics(caplog):
     logger = logging.getLogger("nncf")
     logger.addHandler(caplog.handler)
-    model = nncf.compress_weights(zoo.build_model(blocks=5), mode=nncf.CompressWeightsMode.INT4_ASYM, group_size=16, ratio=0.6)
+    model = nncf.compress_weights(
+        zoo.build_model(blocks=5), mode=nncf.CompressWeightsMode.INT4_ASYM, group_size=16, ratio=0.6
+    )
     logger.removeHandler(caplog.handler)
     told = dict(re.findall(r"(int[48])_asym[^%]*% \((\d+) / \d+\)", caplog.text))
     assert statuses(model) == {"W4 g16": int(told["int4"]), "W8": int(told["int8"])}
@@ -67,7 +72,9 @@ def test_fp8_quantization():
     assert {(layer["weight_bits"], layer["activation_bits"]) for layer in summary.layers} == {(8, 8)}
 
 
-@pytest.mark.parametrize(("between", "status"), [("Transpose", "W8A8"), ("MaxPool", "W8A8"), ("AvgPool", "W8A8"), ("Gelu", "W8")])
+@pytest.mark.parametrize(
+    ("between", "status"), [("Transpose", "W8A8"), ("MaxPool", "W8A8"), ("AvgPool", "W8A8"), ("Gelu", "W8")]
+)
 def test_status_sees_through_what_only_moves_values(between, status):
     add = Sketch()
     quantizer = add("fq", "FakeQuantize", add("x", "Parameter"), attrs={"levels": "256"})
@@ -77,14 +84,16 @@ def test_status_sees_through_what_only_moves_values(between, status):
 
 
 def test_nncf_graph_says_that_its_widths_are_assumed():
-    assert "assumed" in str(summarize(nncf.build_graph(zoo.demo_int8())))
+    assert "assumed" in str(summarize(zoo.build_graph(zoo.demo_int8())))
     assert "assumed" not in str(summarize(zoo.demo_int8()))
 
 
 def test_parameters_and_bytes_count_a_shared_weight_once():
     x = zoo.parameter("x")
     weight = op.multiply(op.convert(op.constant(np.ones((8, 8), np.int8)), "f32"), np.ones((8, 1), np.float32))
-    model = ov.Model([op.add(op.matmul(op.matmul(x, weight, False, True), weight, False, True), np.ones(8, np.float32))], [x])
+    model = ov.Model(
+        [op.add(op.matmul(op.matmul(x, weight, False, True), weight, False, True), np.ones(8, np.float32))], [x]
+    )
     facts = summarize(model).to_dict()
     assert (facts["parameters"], facts["weight_bytes"], facts["scale_bytes"]) == (72, {"i8": 64, "f32": 32}, 32)
 

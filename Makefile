@@ -1,0 +1,60 @@
+PYTHON ?= python3
+PYTHON310 ?= python3.10
+BIN := .venv/bin
+PIP := -m pip install --quiet --disable-pip-version-check
+FUZZ_SECONDS ?= 120
+
+export OPENVINO_TELEMETRY_OPTOUT := 1
+export NNCF_CI := 1
+
+.PHONY: demo test lint bench pictures fuzz test-relay test-oldest
+
+demo: .venv/.demo
+	$(BIN)/python samples/demo.py
+
+test: lint
+	$(BIN)/python -m tests.install_browser
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# MODELS names IR files to measure in place of those that the benchmark builds.
+bench: .venv/.test
+	$(BIN)/python -m tests.install_browser
+	$(BIN)/python -m benchmarks $(MODELS)
+
+pictures: .venv/.test
+	$(BIN)/python -m tests.install_browser
+	$(BIN)/python -m docs.draw_pictures
+
+fuzz: .venv/.test
+	$(BIN)/python $(PIP) atheris
+	$(BIN)/python -m tests.fuzz -max_total_time=$(FUZZ_SECONDS)
+
+# The last Relay that installs is in a vendor's build of TVM 0.16, for Python 3.10.
+test-relay:
+	test -d .venv-relay || $(PYTHON310) -m venv .venv-relay
+	.venv-relay/bin/python $(PIP) hhb-tvm==3.2.3 tflite tqdm playwright pytest -e .
+	.venv-relay/bin/python -m pytest --noconftest tests/relay
+
+test-oldest: requirements-oldest.txt
+	test -d .venv-oldest || $(PYTHON310) -m venv .venv-oldest
+	.venv-oldest/bin/python $(PIP) -r requirements-oldest.txt -e .
+	.venv-oldest/bin/python -m tests.install_browser
+	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile -m "not newest"
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP) --upgrade pip
+
+.venv/.demo: setup.cfg | $(BIN)/python
+	$(BIN)/python $(PIP) -e ".[openvino,nncf]"
+	touch $@
+
+.venv/.test: setup.cfg requirements-test.txt | $(BIN)/python
+	$(BIN)/python $(PIP) -r requirements-test.txt -e .
+	touch $@

@@ -1,0 +1,25 @@
+# Copy this to .github/workflows/, and check_topology.sh to ci/.
+# To accept a change, commit the artifact's model.netron.xml as ci/expected.xml.
+name: topology
+on: pull_request
+permissions:
+  contents: read
+
+jobs:
+  topology:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - name: Install and build
+        # Your own steps: requirements.txt names netron-export, and the script writes build/model.xml.
+        run: pip install -r requirements.txt && python build_model.py
+      - name: Compare the topology
+        run: bash ci/check_topology.sh build/model.xml ci/expected.xml topology
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: topology
+          path: topology

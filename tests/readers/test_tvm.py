@@ -1,0 +1,41 @@
+from tvm import relax
+
+from netron_export import load, summarize
+from tests.graphs import rows
+from tests.tvm_zoo import Branching, relax_chain
+
+
+def test_module_gives_one_graph_for_each_function(draw):
+    picture = draw(Branching)
+    assert [node["name"] for node in picture.nodes] == ["helper", "main"]
+    assert picture["helper"]["body"]["positive"]["colour"] == "Activation"
+
+
+def test_bindings_tuples_and_constants(draw, export):
+    main = draw(Branching)["main"]["body"]
+    assert [rows(node) for node in main.nodes if node["type"] == "MatMul"] == [["float32[4,4]"]]
+    assert (main["halves"]["attrs"]["axis"], main["second"]["attrs"]["index"], main["flat"]["attrs"]["arg1"]) == (
+        1,
+        "1",
+        "4",
+    )
+    assert main["second"]["outputs"][0]["type"] == "float32[2,2]"
+    assert main.connections()["halves", "second"] == 1
+    assert "0.625" not in export(Branching).read_text()
+
+
+def test_if_unfolds_and_takes_what_its_branches_use(draw):
+    picture = draw(Branching)
+    assert picture["main"]["body"].connections()["product", "chosen"] == 1
+    assert [node["attrs"]["callee"] for node in picture["then"]["body"].nodes if node["type"] == "Call"] == ["helper"]
+    assert max(picture["else"]["body"].connections().values()) == 2  # product + product
+
+
+def test_unknown_kinds_are_drawn_plainly(draw):
+    types = {node["type"] for node in draw(relax.transform.LegalizeOps()(Branching)).everything()}
+    assert {"PrimFunc", "call_tir"} <= types
+
+
+def test_single_function_is_the_graph_itself_however_long():
+    assert summarize(relax_chain(3000)).to_dict()["operations"] == {"ReLU": 3000}
+    assert load(relax_chain(1)["main"]).nodes[1].outputs[0].precision == "f16"

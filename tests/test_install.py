@@ -1,0 +1,79 @@
+"""Installs into clean environments outside the checkout, with only the plain dependencies."""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from tests.conftest import ROOT
+from tests.graphs import chain, ir_text
+
+pytestmark = pytest.mark.newest
+
+
+def run(*words, cwd=None):
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    return subprocess.run(list(map(str, words)), cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    source = tmp_path_factory.mktemp("source")
+    shutil.copytree(ROOT / "netron_export", source / "netron_export", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in "setup.cfg", "pyproject.toml", "README.md":
+        shutil.copy(ROOT / name, source)
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-m", "all"],
+    ):
+        subprocess.run(["git", *words], cwd=source, check=True, capture_output=True)
+    built = run(sys.executable, "-m", "build", "--no-isolation", source)
+    assert built.returncode == 0, built.stderr
+    return {
+        "wheel": next(source.glob("dist/*.whl")),
+        "sdist": next(source.glob("dist/*.tar.gz")),
+        "git": f"git+{source.as_uri()}",
+    }
+
+
+@pytest.fixture(scope="module", params=["wheel", "sdist", "git"])
+def installed(request, packages, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    venv.create(folder / "env")
+    done = run(sys.executable, "-m", "pip", "--python", folder / "env", "install", packages[request.param])
+    assert done.returncode == 0, done.stderr
+    (folder / "model.xml").write_text(ir_text(chain(2)))
+    return folder
+
+
+def test_command_exports_an_ir(installed, netron):
+    assert run(installed / "env/bin/netron-export", "model.xml", cwd=installed).returncode == 0
+    assert netron(installed / "model.netron.xml").names() == {"op0", "op1", "y"}
+    files = {path.name for path in installed.glob("env/lib/*/site-packages/netron_export/**/*")}
+    assert {"py.typed", "page.js", "widget.js"} <= files
+
+
+@pytest.mark.parametrize(
+    ("words", "package"),
+    [
+        (["model.onnx"], "onnx"),
+        (["model.xml", "-o", "a.svg"], "pygraphviz"),
+        (["model.xml", "--format", "tensorboard"], "tensorboard"),
+        (["show", "model.xml", "--viewer", "tensorboard"], "tensorboard"),
+        (["show", "model.xml", "--viewer", "explorer"], "ai-edge-model-explorer"),
+    ],
+)
+def test_missing_extra_gives_its_install_line(installed, words, package):
+    (installed / "model.onnx").write_bytes(b"\x08\x08")
+    done = run(installed / "env/bin/netron-export", *words, cwd=installed)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert done.stderr.endswith(f": pip install {package}\n")
+
+
+def test_ignored_scope_asks_for_nncf(installed):
+    script = "import netron_export; netron_export.summarize('model.xml').ignored_scope('op0')"
+    assert run(installed / "env/bin/python", "-c", script, cwd=installed).stderr.endswith(": pip install nncf\n")

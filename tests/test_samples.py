@@ -1,0 +1,103 @@
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from netron_export import save, summarize
+from tests import zoo
+from tests.conftest import ROOT
+from tests.serving import running
+
+SAMPLES = ROOT / "samples"
+
+
+def sample(name, *words):
+    done = subprocess.run([sys.executable, SAMPLES / name, *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_demo_says_how_to_open_its_file(tmp_path, netron):
+    assert f"netron-export show {tmp_path / 'demo.xml'}" in sample("demo.py", tmp_path)
+    assert netron(tmp_path / "demo.xml")["head.fc"]["attrs"]["_quantization"] == "W8A8"
+
+
+def test_resnet50_from_hugging_face(tmp_path, netron):
+    sample("resnet50.py", tmp_path)
+    assert summarize(tmp_path / "resnet50_int8.xml").to_dict()["statuses"] == {"W8A8": 54}
+    assert [node["type"] for node in netron(tmp_path / "resnet50_int8.xml").nodes].count("Convolution") == 53
+
+
+@pytest.mark.newest
+def test_executorch_flow_stores_three_pictures(tmp_path, netron):
+    sample("executorch_flow.py", "--visualize=store", "--out", tmp_path)
+    assert "conv2d" in netron(tmp_path / "quantized.xml").groups
+    assert "partition 1" in netron(tmp_path / "partitioned.xml").groups
+    assert netron(tmp_path / "lowered.xml")["executorch_call_delegate"]["attrs"]["backend"] == "XnnpackBackend"
+
+
+@pytest.mark.newest
+def test_executorch_flow_shows_three_pictures(browser):
+    with running(SAMPLES / "executorch_flow.py", "--visualize=show", stdout=subprocess.PIPE, text=True) as process:
+        lines = (line for line in process.stdout if line.startswith("Showing"))
+        for url in [next(lines).split()[-1] for _ in range(3)]:
+            page = browser.new_page()
+            page.goto(url)
+            page.wait_for_selector("body.default .graph-node", state="attached")
+        assert process.wait(60) == 0
+
+
+def test_own_labels(tmp_path, netron):
+    sample("own_labels.py", zoo.saved(zoo.demo(), tmp_path), tmp_path / "out.xml")
+    assert netron(tmp_path / "out.xml")["stem.conv"]["attrs"]["window"] == "4x4 by 4, 4"
+
+
+@pytest.mark.newest
+def test_plugin_adds_a_reader_and_a_writer(tmp_path, command, netron):
+    source = shutil.copytree(SAMPLES / "plugin", tmp_path / "source")
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-build-isolation",
+        "--no-index",
+        "--target",
+        tmp_path / "site",
+        source,
+    ]
+    subprocess.run(install, check=True, capture_output=True)
+    (tmp_path / "net.layers").write_text("x input\na relu x\nb add x a\ny output b\n")
+    env = {"PYTHONPATH": str(tmp_path / "site")}
+    assert "not an OpenVINO IR" in command("net.layers").stderr
+    command("net.layers", env=env)
+    assert netron(tmp_path / "net.netron.xml").connections() == dict.fromkeys(
+        [("x", "a"), ("x", "b"), ("a", "b"), ("b", "y")], 1
+    )
+    command(zoo.saved(zoo.demo_int8(), tmp_path), "-o", "model.mmd", env=env)
+    assert (tmp_path / "model.mmd").read_text().count('["MatMul W8A8"]') == 5
+
+
+@pytest.mark.parametrize(
+    ("build", "code", "headline"), [(zoo.demo, 0, "No difference"), (zoo.demo_int8, 1, "float → W8A8")]
+)
+def test_workflow_step_writes_the_artifact_and_the_job_summary(build, code, headline, tmp_path, netron):
+    steps = yaml.safe_load((SAMPLES / "ci" / "topology.yml").read_text())["jobs"]["topology"]["steps"]
+    shutil.copytree(SAMPLES / "ci", tmp_path / "ci")
+    save(zoo.demo(), tmp_path / "ci" / "expected.xml")
+    (tmp_path / "build").mkdir()
+    zoo.saved(build(), tmp_path / "build")
+    env = {
+        **os.environ,
+        "GITHUB_STEP_SUMMARY": "summary.md",
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    }
+    assert subprocess.run(shlex.split(steps[-2]["run"]), cwd=tmp_path, env=env).returncode == code
+    assert headline in (tmp_path / "summary.md").read_text("utf-8")
+    uploaded = sorted((tmp_path / steps[-1]["with"]["path"]).iterdir())
+    assert [path.name for path in uploaded if netron(path).nodes] == ["diff.xml", "model.netron.xml"]

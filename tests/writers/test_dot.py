@@ -1,0 +1,58 @@
+import pygraphviz
+import pytest
+from lxml import etree
+
+from netron_export import diff
+from tests import torch_zoo, zoo
+from tests.graphs import stack
+from tests.writers import parsers
+
+
+def legend(graph):
+    return {node.attr["label"]: node.attr["fillcolor"] for node in graph.get_subgraph("cluster_legend").nodes()}
+
+
+def test_groups_are_clusters_or_below_the_depth_boxes(export):
+    labels = [
+        text.text for text in etree.parse(export(zoo.demo(), ".svg")).iterfind(".//{*}g[@class='cluster']//{*}text")
+    ]
+    assert sorted(labels) == ["blocks[0]", "blocks[1]", "head", "legend", "mlp", "mlp", "stem"]
+    assert set(parsers.dot_names(export(zoo.demo(), ".dot", depth=1)).values()) == {
+        "image",
+        "stem",
+        "blocks[0]",
+        "blocks[1]",
+        "head",
+        "scores",
+    }
+
+
+def test_large_model_stays_readable(export):
+    assert 5 < len(parsers.dot_names(export(stack(126), ".dot"))) < 150
+
+
+def test_colours_have_a_legend_and_tooltips_the_details(export):
+    graph = pygraphviz.AGraph(str(export(zoo.compressed("INT4_SYM"), ".dot")))
+    colours = legend(graph)
+    assert set(colours) == {"float", "W4 g16"}
+    assert len(set(colours.values())) == 2
+    [convolution] = [node for node in graph.nodes() if node.attr["tooltip"].startswith("stem.conv\\n")]
+    assert convolution.attr["fillcolor"] == colours["float"]
+    assert "strides: 4, 4" in convolution.attr["tooltip"]
+
+
+@pytest.mark.parametrize(
+    ("build", "meanings"),
+    [
+        (lambda: diff(zoo.demo(), zoo.build_model(blocks=3)).to_graph(), {"added"}),
+        (lambda: torch_zoo.executorch_stages()["partitioned"], {"partition 0: XnnpackBackend", "QDQ cluster", "W8A8"}),
+    ],
+)
+def test_diffs_and_partitions_are_coloured(build, meanings, export):
+    assert meanings <= set(legend(pygraphviz.AGraph(str(export(build(), ".dot")))))
+
+
+def test_svg_and_png_are_laid_out(export):
+    svg = etree.parse(export(zoo.if_in_loop(), ".svg"))
+    assert {"Tanh", "then", "else"} <= {text.text for text in svg.iter("{*}text")}
+    assert export(zoo.demo(), ".png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,66 @@
+import numpy as np
+import openvino as ov
+from tensorboard.summary import Writer
+
+from netron_export import load, save
+from tests import zoo
+from tests.graphs import named
+from tests.serving import shown
+from tests.writers.parsers import tensorboard_run
+
+
+def test_command_writes_scopes_shapes_attributes_and_values(command, tmp_path):
+    assert command(zoo.saved(zoo.demo_int8(), tmp_path), "--format", "tensorboard", "-o", "runs/a").returncode == 0
+    nodes = {node.name: node for node in tensorboard_run(tmp_path / "runs" / "a").Graph().node}
+    layer = nodes["blocks[1]/mlp/blocks.1.mlp.fc1"]
+    assert [dim.size for dim in layer.attr["_output_shapes"].list.shape[0].dim] == [-1, 16, 64]
+    assert (layer.attr["_quantization"].s, layer.attr["transpose_b"].s) == (b"W8A8", b"true")
+    assert nodes[layer.input[1]].attr["output_types"].s == b"i8[64,32]"
+    assert nodes[nodes["stem/stem.tokens"].input[1]].attr["value"].tensor.int64_val == [0, 2, 1]
+
+
+def test_bodies_are_scopes(export):
+    names = {node.name for node in tensorboard_run(export(zoo.if_in_loop(), "", format="tensorboard")).Graph().node}
+    assert {"repeat/step", "repeat/choose/then/then_op", "repeat/choose/else/else_op"} <= names
+
+
+def test_run_keeps_its_scalars_and_shows_the_newest_graph(tmp_path):
+    writer = Writer(str(tmp_path))
+    for step in range(3):
+        writer.add_scalar("loss", step / 2, step)
+    writer.close()
+    [scalars] = tmp_path.iterdir()
+    before = scalars.read_bytes()
+    save(zoo.demo(), tmp_path, format="tensorboard")
+    save(zoo.stateful(), tmp_path, format="tensorboard")
+    run = tensorboard_run(tmp_path)
+    assert scalars.read_bytes() == before
+    assert [event.step for event in run.Tensors("loss")] == [0, 1, 2]
+    assert "sum" in {node.name for node in run.Graph().node}
+
+
+def test_profiled_graph_has_the_time_of_each_layer(export):
+    compiled = ov.Core().compile_model(zoo.demo(), "CPU", {"PERF_COUNT": True})
+    compiled(np.ones((64, 3, 16, 16), np.float32))
+    [device] = (
+        tensorboard_run(export(compiled, "", format="tensorboard", group="none"))
+        .RunMetadata("profile")
+        .step_stats.dev_stats
+    )
+    times = {stats.node_name: stats.all_end_rel_micros for stats in device.node_stats}
+    assert times["stem.conv"] == int(named(load(compiled), "stem.conv").notes["time_us"])
+
+
+def test_real_page_draws_the_graph_and_unfolds_a_group(browser, tmp_path):
+    with shown("-m", "netron_export", "show", zoo.saved(zoo.demo_int8(), tmp_path), "--viewer", "tensorboard") as (
+        _,
+        url,
+    ):
+        page = browser.new_page()
+        page.goto(url)
+        group, inner = page.locator('g.node[data-name="blocks[1]"]'), page.locator('g.node[data-name="blocks[1]/mlp"]')
+        group.wait_for(timeout=90_000)
+        assert inner.count() == 0
+        group.locator(".nodeshape").first.dispatch_event("dblclick")
+        inner.wait_for()
+        page.close()
