@@ -61,7 +61,7 @@ def main(folder: Path) -> None:
     save(diff(quantized, repaired).to_graph(), folder / "diff.xml")
     save(torch_zoo.executorch_stages()["partitioned"], IMAGES / "partitions.svg", depth=2)
     with chromium() as browser:
-        photograph(browser, folder / "resnet50_int8.xml", "resnet50", sideways=True, size=(1500, 400))
+        photograph(browser, folder / "resnet50_int8.xml", "resnet50", attributes=True, sideways=True, size=(1380, 400))
         photograph(browser, folder / "llama.xml", "llama")
         photograph(browser, folder / "llama.xml", "llama_layer", opened=["layers[16-31]", "layers[17]"])
         photograph(browser, folder / "block.xml", "block", attributes=True, sideways=True)

@@ -64,6 +64,10 @@ def _trace_with_nncf(module: Any, example: Any) -> GraphDesc:
     scratch.forward = flattened
     if has_hooks:
         scratch.forward = wrapper.ForwardWithHooks(scratch)
+    else:
+        # NNCF 2 traces only a wrapped module. Its empty hooks must not be a child, which a Sequential would call.
+        wrapper.wrap_model(scratch)
+        vars(scratch)[wrapper.ATR_HOOK_STORAGE] = scratch._modules.pop(wrapper.ATR_HOOK_STORAGE)
     args, kwargs = _split(example)
     graph = nncf.read(builder.build_nncf_graph(scratch, kwargs or args))
     topology = Topology(graph)

@@ -54,7 +54,10 @@ def _paths(graph: GraphDesc, is_body: bool) -> list[Path]:
     ]
     fixed = [False] * len(paths)
     untangle(topology, paths, fixed)
-    return capped(topology, dissolve_single(paths, -1), fixed)
+    paths = dissolve_single(paths, -1)
+    # In the order of the flow, and not as `unchanged (3)`, which would read as a count.
+    parts = {path: at for at, path in enumerate(dict.fromkeys(paths[at] for at in topology.order if paths[at]), 1)}
+    return capped(topology, [path and (f"unchanged part {parts[path]}",) for path in paths], fixed)
 
 
 def marked_graph(comparison: Comparison) -> GraphDesc:

@@ -53,6 +53,7 @@ def test_own_spelling_and_attributes_are_kept(draw):
     assert (attrs["source_type"], attrs["stride"], attrs["metatype"]) == ("conv2d", [2, 2], "Conv2DOp")
 
 
+@pytest.mark.newest  # NNCF 2 leaves ONNX weights in float
 def test_true_types_come_from_layer_attributes(draw):
     packed = draw(torch_zoo.nncf_graph("torch", torch_zoo.compressed("torch", "INT4_ASYM")))
     assert rows(packed["mlp/0/linear/1"])[0] == "uint4[64,32]"

@@ -40,7 +40,7 @@ def test_what_netron_cannot_show_in_place_is_in_an_attribute(source, draw):
         ("f8e5m2", "float8e5m2"),
         ("u1", "bit"),
         ("bf16", "bfloat16"),
-        ("u3", "unspecified"),
+        pytest.param("u3", "unspecified", marks=pytest.mark.newest),
     ],
 )
 def test_weight_row_has_its_true_type(source, draw, stored, shown):

@@ -45,7 +45,14 @@ def test_exported_program_has_true_types_bodies_and_state(draw):
     assert items == [split["outputs"][0]["id"], split["outputs"][2]["id"]]
 
 
-@pytest.mark.parametrize("build", [torch_zoo.program, branching, lambda: torch_zoo.executorch_stages()["quantized"]])
+@pytest.mark.parametrize(
+    "build",
+    [
+        torch_zoo.program,
+        branching,
+        pytest.param(lambda: torch_zoo.executorch_stages()["quantized"], marks=pytest.mark.newest),
+    ],
+)
 def test_pt2_file_reads_like_its_program(build, tmp_path):
     program = build()
     torch.export.save(program, tmp_path / "m.pt2")
@@ -108,6 +115,7 @@ def test_module_needs_an_example_that_it_runs_on():
         load(torch_zoo.module(), example_input=torch.ones(2))
 
 
+@pytest.mark.newest
 def test_calibrated_numbers_never_enter_the_file(export):
     program = torch_zoo.executorch_stages()["quantized"]
     scales = [node.args[1] for node in program.graph.nodes if "quantize_per_tensor" in str(node.target)]
@@ -116,6 +124,7 @@ def test_calibrated_numbers_never_enter_the_file(export):
     assert not [scale for scale in scales if str(scale)[:8] in text]
 
 
+@pytest.mark.newest
 def test_qdq_cluster_holds_an_operation_with_its_quantizers(draw):
     picture = draw(torch_zoo.executorch_stages()["quantized"], group="qdq")
     assert [node["type"] for node in picture.groups["conv2d"].nodes] == [
@@ -127,6 +136,7 @@ def test_qdq_cluster_holds_an_operation_with_its_quantizers(draw):
     assert picture.groups["conv2d"]["conv2d"]["attrs"]["symmetric"] == "true"
 
 
+@pytest.mark.newest
 def test_partitions_follow_the_delegation_tags(draw):
     partitioned = torch_zoo.executorch_stages()["partitioned"]
     picture = draw(partitioned)
@@ -148,6 +158,7 @@ def test_stated_clusters_are_honoured(draw):
     assert draw(program, group="qdq").groups["front"].names() == {"conv2d", "relu"}
 
 
+@pytest.mark.newest
 def test_delegate_names_its_back_end_and_unfolds(draw):
     lowered = torch_zoo.executorch_stages()["lowered"]
     for source in lowered, lowered.exported_program(), copy.deepcopy(lowered).to_executorch():

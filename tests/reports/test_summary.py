@@ -46,7 +46,7 @@ def test_compressed_weights_on_every_back_end(backend, mode, expected):
         ("NF4", {}, "W4 g16", "nf4", "true"),
         ("MXFP4", {"group_size": 32}, "W4 g32", "f4e2m1", "true"),
         ("FP8_E4M3", {"group_size": -1}, "FP8", "f8e4m3", "true"),
-        ("CB4", {}, "W4 g16", "u4", "true"),
+        pytest.param("CB4", {}, "W4 g16", "u4", "true", marks=pytest.mark.newest),
     ],
 )
 def test_scheme_is_the_one_that_was_asked_for(mode, options, status, stored, symmetric, draw):

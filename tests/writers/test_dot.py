@@ -45,7 +45,11 @@ def test_colours_have_a_legend_and_tooltips_the_details(export):
     ("build", "meanings"),
     [
         (lambda: diff(zoo.demo(), zoo.build_model(blocks=3)).to_graph(), {"added"}),
-        (lambda: torch_zoo.executorch_stages()["partitioned"], {"partition 0: XnnpackBackend", "QDQ cluster", "W8A8"}),
+        pytest.param(
+            lambda: torch_zoo.executorch_stages()["partitioned"],
+            {"partition 0: XnnpackBackend", "QDQ cluster", "W8A8"},
+            marks=pytest.mark.newest,
+        ),
     ],
 )
 def test_diffs_and_partitions_are_coloured(build, meanings, export):

@@ -33,6 +33,7 @@ SOURCES = {
     "lowered": lambda _: torch_zoo.executorch_stages()["lowered"],
     "relax": lambda _: tvm_zoo.Branching,
 }
+EXECUTORCH = "partitioned", "lowered"
 WRITERS = ["netron", "text", "dot", "tensorboard", "explorer"]
 ODD_NAMES = [
     'q"uote',
@@ -69,7 +70,9 @@ def graphs_in(graph):
     return [graph, *[inner for node in graph.nodes for body in node.bodies.values() for inner in graphs_in(body)]]
 
 
-@pytest.fixture(scope="module", params=SOURCES)
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=[pytest.mark.newest] * (name in EXECUTORCH)) for name in SOURCES]
+)
 def source(request, tmp_path_factory):
     return SOURCES[request.param](tmp_path_factory.mktemp("source")), {
         "example_input": torch_zoo.EXAMPLE

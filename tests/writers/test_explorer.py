@@ -21,6 +21,7 @@ def test_groups_are_namespaces_and_bodies_subgraphs(export):
     ]
 
 
+@pytest.mark.newest
 def test_every_partition_and_cluster_has_a_colour(export):
     [graph] = json.loads(export(torch_zoo.executorch_stages()["partitioned"], ".json").read_text())["graphs"]
     namespaces = {node["namespace"] for node in graph["nodes"]} - {""}
@@ -29,6 +30,7 @@ def test_every_partition_and_cluster_has_a_colour(export):
         assert sum(bool(re.search(config["namespaceRegex"], namespace)) for config in graph["groupNodeConfigs"]) == 1
 
 
+@pytest.mark.newest
 def test_we_show_all_that_executorch_shows(export, tmp_path):
     from executorch.devtools.visualization.visualization_utils import visualize_with_clusters
 
