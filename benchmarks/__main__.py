@@ -12,7 +12,7 @@ import nncf
 import openvino as ov
 from nncf.experimental.common.graph.netron import save_for_netron as nncf_save
 from playwright.sync_api import Browser
-from playwright.sync_api import TimeoutError as NotDrawn
+from playwright.sync_api import Error as NotDrawn
 
 from benchmarks import processes
 from netron_export import save, save_for_netron
@@ -55,8 +55,8 @@ def drawing(browser: Browser, model: Path, out: Path) -> None:
     try:
         theirs, boxes = seconds(model)
         print(f"    the IR itself in {theirs:.1f} s, as {boxes} boxes: {theirs / ours:.1f}x as long")
-    except NotDrawn:
-        print(f"    the IR itself not within {PATIENCE_SECONDS} s")
+    except NotDrawn:  # a time-out, or the page ran out of memory
+        print(f"    the IR itself crashed the page or was not drawn within {PATIENCE_SECONDS} s")
 
 
 def main(models: list[Path], out: Path) -> None:

@@ -125,4 +125,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
+    except Exception:
+        # A fault of ours or of a plug-in. Python would exit with 1, which means "the models differ".
+        sys.excepthook(*sys.exc_info())
+        return FAILED
     return code

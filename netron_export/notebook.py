@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from netron_export import pipeline, readers, writers
-from netron_export.errors import ExportError
+from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.passes.group import GroupFunction, group_nodes
 from netron_export.view import GET_ATTRIBUTES_FN_TYPE, View
@@ -45,7 +45,7 @@ def _still_picture(graph: GraphDesc) -> dict[str, str]:
 
 
 def _show_in_cell(graph: GraphDesc, kernel: Any) -> None:
-    display = sys.modules["IPython.display"].display
+    display = require("IPython.display", "showing a graph in a cell", "ipython").display
     try:
         from netron_export.viewers.widget import widget_for
     except ExportError as error:

@@ -9,6 +9,7 @@ FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2 << 30
 MAX_OPERATIONS = 2_000_000
 MAX_BODY_DEPTH = 32
+MAX_GROUP_DEPTH = 64
 
 
 def check_operations(count: int) -> None:

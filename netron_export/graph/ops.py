@@ -37,6 +37,18 @@ WEIGHTED = (
     )
 )
 
+FLOAT_FORMS = {
+    **dict.fromkeys(("QLinearConv", "ConvInteger"), "Convolution"),
+    **dict.fromkeys(
+        "QLinearMatMul MatMulInteger MatMulIntegerToFloat MatMulNBits DynamicQuantizeMatMul".split(), "MatMul"
+    ),
+    "QGemm": "FullyConnected",
+    "GatherBlockQuantized": "Gather",
+    "QLinearAdd": "Add",
+    "QLinearMul": "Multiply",
+}
+"""What ONNX Runtime's quantized operators were before."""
+
 # The same numbers come out as went in.
 REARRANGING = _words("Reshape Flatten Transpose Permute Squeeze Unsqueeze Identity Dropout Broadcast Reorder Convert")
 

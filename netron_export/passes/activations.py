@@ -42,10 +42,24 @@ def _mark(graph: GraphDesc, outer: Mapping[str, int]) -> GraphDesc:
     topology = Topology(graph)
     nodes = graph.nodes.copy()
     leaving = [0] * len(nodes)
+    integers: set[int] = set()  # nodes whose output is quantized and not yet scaled back
     for at in topology.order:
         node = nodes[at]
         arriving = {e.to_port: leaving[p] for e, p in zip(topology.incoming[at], topology.producers[at], strict=True)}
         leaving[at] = _output_bits(node, arriving, outer)
+        # OpenVINO spells an ONNX dequantizer as Convert, Subtract and Multiply.
+        first = topology.producers[at][0] if arriving else at
+        if (
+            node.node_type == "Convert"
+            and arriving
+            and nodes[first].node_type != ops.INPUT
+            and narrow_width(node.inputs[0].precision)
+        ):
+            leaving[at] = narrow_width(node.inputs[0].precision)
+            integers.add(at)
+        elif first in integers and node.node_type in ("Convert", "Subtract", "Multiply"):
+            leaving[at] = leaving[first]
+            integers.update([at] * (node.node_type != "Multiply"))
         status = node.notes.get(notes.STATUS, FLOAT)
         bits = _input_bits(node, arriving) if status != FLOAT and node.node_type not in ops.LOOKUPS else 0
         if bits and status_bits(node)[1] is None:

@@ -9,6 +9,7 @@ from netron_export.graph import notes
 from netron_export.graph.desc import NodeDesc, Path
 
 MAX_DEPTH = 20
+PLUMBING = "shapes and masks"  # the one scope that no model has
 
 _CLASS_AND_FIELD = re.compile(r"\w+\[([^\[\]]+)\]")
 _TRACED = ("__module.", "__module/", "aten::", "prim::")
@@ -50,6 +51,9 @@ def stated_scope(node: NodeDesc) -> Path | None:
 def apparent_scope(node: NodeDesc) -> Path | None:
     """Return what looks like a scope: TensorFlow's ``a/b/op``, or ``a.b.op``. It may be just a suffixed name."""
     scope, slash, _ = node.name.rpartition("/")
+    # Converted from torch.export, a name holds just the operation: addmm_3/aten.addmm.default/MatMul.
+    if "/aten." in scope:
+        return None
     return (_slashed_path(scope) if slash else module_path(node.name)[:-1]) or None
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from netron_export.graph.desc import Path
+from netron_export.passes.scopes import PLUMBING
 
 RANGE = 16
 
@@ -46,7 +47,8 @@ def open_lists(paths: list[Path]) -> list[Path]:
         members = [child for child in tree.children[group] if child[-1].startswith(f"{group[-1]}[")]
         blocks = sum(1 for member in members if tree.children[member])
         is_list = len(members) > RANGE or 2 * blocks >= len(members) > 0
-        clash = is_list and any((*group[:-1], child[-1]) in tree.size for child in tree.children[group])
+        inside = [child[-1] for child in tree.children[group] if is_list and child[-1] != PLUMBING]
+        clash = any((*group[:-1], name) in tree.size for name in inside)
         return () if is_list and not clash and not _MEMBER.fullmatch(group[-1]) else group[-1:]
 
     return tree.renamed(paths, segments)
@@ -85,7 +87,7 @@ def open_wrappers(paths: list[Path]) -> list[Path]:
         boxes += len(inside) + tree.own[wrapper] - 1
         is_whole = len(top) == 1 and not tree.own[wrapper] and len(inside) == 1
         is_most = tree.size[wrapper] > _WRAPPER_SHARE * (tree.size[()] - tree.own[()]) and boxes <= _FIRST_SCREEN
-        names = {group[-1] for group in top if group != wrapper}
+        names = {group[-1] for group in top if group != wrapper} - {PLUMBING}
         if not inside or not (is_whole or is_most) or wrapper[-1].endswith("]"):
             break
         if any(child[-1] in names for child in inside):

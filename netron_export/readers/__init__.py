@@ -41,6 +41,8 @@ def read(source: Any, example_input: Any = None) -> GraphDesc:
     if isinstance(source, GraphDesc):
         return desc.read(source)
     if isinstance(source, str | os.PathLike):
+        if not os.fspath(source) or "\0" in os.fspath(source):
+            raise ExportError(f"{os.fspath(source)!r} is not a path. Name a model's file or folder.")
         path = files.model_file(Path(source))
         is_ours = path.suffix.lower() in files.SUFFIXES or str(path) == "-"
         return (None if is_ours else _from_plugin(path)) or files.read(path)

@@ -9,7 +9,7 @@ from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc
 from netron_export.graph.dtypes import dimension, element_type
-from netron_export.graph.limits import check_depth, check_operations
+from netron_export.graph.limits import MAX_GROUP_DEPTH, check_depth, check_operations
 from netron_export.graph.spelling import spell
 from netron_export.graph.text import attribute_text
 
@@ -53,7 +53,7 @@ def read(graph: GraphDesc, depth: int = 0) -> GraphDesc:
             [_port(number, port) for number, port in zip(numbers, given.inputs, strict=True)],
             [_port(number, port) for number, port in enumerate(given.outputs, first_output)],
             notes=as_texts(given.notes),
-            group=tuple(map(str, given.group)),
+            group=tuple(map(str, given.group))[:MAX_GROUP_DEPTH],
             bodies={label: read(body, depth + 1) for label, body in given.bodies.items()},
             source=given.source,
         )

@@ -9,12 +9,11 @@ from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Constant, EdgeDesc, GraphDesc, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
-from netron_export.graph.limits import FORMAT_VERSION, check_depth
+from netron_export.graph.limits import FORMAT_VERSION, MAX_GROUP_DEPTH, check_depth
 from netron_export.readers import desc
 from netron_export.readers.xmlfile import Element, fault
 
 _ABOUT_PORTS = re.compile(r"(in|out)put_\d+_(type|row)")
-_MAX_GROUP_DEPTH = 64
 
 End = tuple[str, str]
 
@@ -64,8 +63,8 @@ class _Level:
     """The top of a graph or one of its groups, able to trace a tensor through the boundaries."""
 
     def __init__(self, element: Element, path: Path = (), parent: _Level | None = None, layer_id: str = "") -> None:
-        if len(path) > _MAX_GROUP_DEPTH:
-            raise fault(element, f"groups are nested more than {_MAX_GROUP_DEPTH} deep, which is the limit.")
+        if len(path) > MAX_GROUP_DEPTH:
+            raise fault(element, f"groups are nested more than {MAX_GROUP_DEPTH} deep, which is the limit.")
         self.path, self.parent, self.layer_id = path, parent, layer_id
         self.feeds: dict[End, End] = {
             (edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer"), edge.get("from-port"))
@@ -94,7 +93,7 @@ class _Level:
 
     def origin(self, end: End) -> End:
         level = self
-        for _ in range(2 * _MAX_GROUP_DEPTH + 1):
+        for _ in range(2 * MAX_GROUP_DEPTH + 1):
             if end[0] in level.groups:
                 level, exits = level.groups[end[0]]
                 end = exits[end[1]]

@@ -13,7 +13,7 @@ from netron_export.graph.limits import check_operations
 from netron_export.graph.spelling import spell
 from netron_export.graph.text import attribute_text
 from netron_export.readers.nncf_attributes import own_attributes
-from netron_export.readers.nncf_modules import restore_modules
+from netron_export.readers.nncf_modules import restore_fx_modules, restore_modules
 
 _MAX_PORT_GAP = 64
 _WITHOUT_OUTPUT = frozenset({ops.OUTPUT, "Assign"})
@@ -161,6 +161,7 @@ class _Reader:
         ]
         graph = GraphDesc(list(self.nodes.values()), edges)
         restore_modules(graph)
+        restore_fx_modules(graph)
         return graph
 
 

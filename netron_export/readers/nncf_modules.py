@@ -1,16 +1,19 @@
-"""Restores the module paths of a PyTorch NNCF graph.
+"""Restores the module paths of PyTorch and torch.fx NNCF graphs, from the names of their parameters.
 
-Its operation names leave out every ``ModuleList`` and index: ``mlp/0/linear/1`` runs in ``blocks.1.mlp.0``.
+PyTorch's operation names leave out every ``ModuleList`` and index: ``mlp/0/linear/1`` runs in ``blocks.1.mlp.0``.
 Only parameter names are whole. So each operation takes the missing parts from a parameter that is used
 during the same call of its module. Nodes are in the order of execution, which makes a call one run of them.
 """
 
 from __future__ import annotations
 
-from itertools import groupby
+import re
+from itertools import groupby, takewhile
 
 from netron_export.graph import notes, ops
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path
+
+_FX_PARAMETER = re.compile(r"(\w+?)_(?:weight|bias)(?:_updated_constant[0-9]+)?")
 
 
 def _short_path(node: NodeDesc) -> Path | None:
@@ -80,3 +83,39 @@ def restore_modules(graph: GraphDesc) -> None:
             paths[at] = hidden
     for (node, _), path in zip(calls, paths, strict=True):
         node.notes[notes.MODULE] = ".".join(path)
+
+
+def _fx_module(constant: NodeDesc) -> Path | None:
+    """torch.fx joins a parameter's path with underscores, so only the indices show where its parts end."""
+    match = _FX_PARAMETER.fullmatch(constant.name)
+    if match is None or constant.notes.get(notes.SOURCE_TYPE) != "get_attr" or match[1] == "compressed":
+        return None
+    return tuple(filter(None, re.split(r"_([0-9]+)(?=_|$)_?", match[1])))
+
+
+def _list_member(path: Path) -> Path:
+    return path[: next((at + 1 for at, part in enumerate(path) if part.isdecimal()), 0)]
+
+
+def restore_fx_modules(graph: GraphDesc) -> None:
+    """A torch.fx NNCF graph has flat names. An operation lies in what the parameters before and after it share."""
+    modules = {node.node_id: path for node in graph.nodes if node.node_type == ops.CONST and (path := _fx_module(node))}
+    owners = {edge.to_node: modules[edge.from_node] for edge in graph.edges if edge.from_node in modules}
+    if not owners:
+        return
+    calls = [node for node in graph.nodes if node.node_type not in ops.NOT_OPERATIONS]
+    following: list[Path] = [()]
+    for node in reversed(calls):
+        following.append(owners.get(node.node_id, following[-1]))
+    previous: Path = ()
+    for node, coming in zip(calls, reversed(following), strict=False):
+        previous = owners.get(node.node_id, previous)
+        shared = tuple(
+            mine for mine, _ in takewhile(lambda pair: pair[0] == pair[1], zip(previous, coming, strict=False))
+        )
+        if not _list_member(shared) and node.node_id not in owners:
+            # Between two blocks, a residual addition ends the first. The rest is placed by its neighbours.
+            shared = _list_member(previous)
+            if node.node_type != "Add" or not shared:
+                continue
+        node.notes[notes.MODULE] = ".".join(shared)

@@ -25,6 +25,7 @@ _DECLARED = re.compile(rb"""<\?xml\s[^>]{0,200}?encoding\s*=\s*["']([\w.-]+)""")
 _PROLOG_ITEM = re.compile(rb"\s*(?:<!--.*?-->|<\?.*?\?>|<!(?!--)[^>]*>|\]\s*>|\xef\xbb\xbf)", re.DOTALL)
 _ROOT = re.compile(rb"\s*<([^\s/>!?]+)")
 _LAYER = re.compile(rb"<layer[\s/>]")
+_NO_OPERATION = re.compile(rb'\n<layer id="(?:[gbm]|[0-9]+c)')  # the groups and weight rows of an export
 
 _PASS_XML = "Pass the model's .xml file."
 
@@ -92,7 +93,7 @@ def _check_size(stream: IO[bytes]) -> int:
     if size > limits.MAX_OPERATIONS * len("<layer/>"):
         count, tail = 0, b""
         for chunk in _utf8_chunks(stream):
-            count += len(_LAYER.findall(tail + chunk))
+            count += len(_LAYER.findall(tail + chunk)) - len(_NO_OPERATION.findall(chunk))
             tail = chunk[-len("<layer") :]  # a tag may lie across two pieces
             limits.check_operations(count)
         stream.seek(0)

@@ -10,7 +10,7 @@ from netron_export.graph.desc import GraphDesc, NodeDesc, PortDesc
 from netron_export.graph.dtypes import shape_text, type_text, value_text
 from netron_export.graph.status import FLOAT
 from netron_export.reports.match import match
-from netron_export.reports.skeleton import Skeleton, Source, plain_type, stem
+from netron_export.reports.skeleton import Skeleton, Source, family, plain_type, stem
 
 NONE = "none"
 
@@ -35,11 +35,16 @@ def _origins(side: Skeleton, paired: Container[int]) -> dict[int, set[Source]]:
     return origins
 
 
+def _same_status(old: NodeDesc, new: NodeDesc) -> bool:
+    """Where it is not, the status stands for all that comes with it: types, scales, and an integer operator."""
+    return old.notes.get(notes.STATUS) == new.notes.get(notes.STATUS)
+
+
 def _differ(old: PortDesc, new: PortDesc) -> bool:
     return (old.precision != new.precision or old.shape != new.shape) and plain_type(old) != plain_type(new)
 
 
-def _type_changes(label: str, old: PortDesc, new: PortDesc, with_precision: bool = True) -> Iterator[Change]:
+def _type_changes(label: str, old: PortDesc, new: PortDesc, with_precision: bool) -> Iterator[Change]:
     if with_precision and old.precision != new.precision:
         yield Change(f"{label} element type", old.precision, new.precision)
     if _differ(PortDesc("", "", old.shape), PortDesc("", "", new.shape)):
@@ -78,7 +83,7 @@ class Comparison:
                 self.following += 1
             elif not inherited:
                 for at, ports in enumerate(zip(old.outputs, new.outputs, strict=True)):
-                    changes += _type_changes(f"output {at}" if at else "output", *ports)
+                    changes += _type_changes(f"output {at}" if at else "output", *ports, _same_status(old, new))
         if changes:
             self.changed[after] = changes
         if new.bodies:
@@ -88,7 +93,8 @@ class Comparison:
     def _own_changes(self, before: int, after: int) -> Iterator[Change]:
         old, new = self.old.nodes[before], self.new.nodes[after]
         if old.node_type != new.node_type:
-            yield Change("type", old.node_type, new.node_type)
+            if _same_status(old, new) or family(old) != family(new):
+                yield Change("type", old.node_type, new.node_type)
         elif new.node_type in (ops.INPUT, ops.FUNCTION) and not self.is_body and stem(old.name) != stem(new.name):
             yield Change("name", old.name, new.name)
         if old.notes != new.notes:
@@ -107,13 +113,12 @@ class Comparison:
         if old[0] in self.forth and new[0] not in self._new_origins:
             return (self.forth[old[0]], old[1]) == new
         olds, news = self._old_origins.get(old[0], {old}), self._new_origins.get(new[0], {new})
-        return not (olds or news) or any((self.forth[at], output) in news for at, output in olds)
+        return not (olds or news) or any((self.forth.get(at), output) in news for at, output in olds)
 
     def _input_changes(self, before: int, after: int) -> Iterator[Change]:
         old, new = self.old.nodes[before], self.new.nodes[after]
         old_feeds, new_feeds = self.old.feeds[before], self.new.feeds[after]
-        # The status says it all for a layer whose quantization changed.
-        same_status = old.notes.get(notes.STATUS) == new.notes.get(notes.STATUS)
+        same_status = _same_status(old, new)
         old_ports, new_ports = {p.port_id: p for p in old.inputs}, {p.port_id: p for p in new.inputs}
         for port_id in old_ports if old_ports.keys() == new_ports.keys() else sorted({*old_ports, *new_ports}, key=int):
             was, now = old_ports.get(port_id), new_ports.get(port_id)
@@ -149,7 +154,7 @@ def _note_changes(old: NodeDesc, new: NodeDesc) -> Iterator[Change]:
     keys = [notes.STATUS, *_PLACE_NOTES]
     # Only one side may know these: a file has no zero points to look at, and spells no operation twice.
     known = [key for key in (*_SCHEME_NOTES, notes.SOURCE_TYPE) if key in old.notes and key in new.notes]
-    if old.notes.get(notes.STATUS) == new.notes.get(notes.STATUS) and old.node_type == new.node_type:
+    if _same_status(old, new) and old.node_type == new.node_type:
         keys += known
     for key in keys:
         if old.notes.get(key) != new.notes.get(key):

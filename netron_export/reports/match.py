@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from netron_export.graph import notes, ops
-from netron_export.reports.skeleton import Skeleton
+from netron_export.reports.skeleton import Skeleton, family
 
 Keys = Sequence[Hashable]
 
@@ -35,10 +35,10 @@ class _Likeness:
     def __init__(self, side: Skeleton, inputs: set[str], with_values: bool) -> None:
         nodes = side.nodes
         self.side = side
-        self.types = [node.node_type for node in nodes]
+        self.types = [family(node) for node in nodes]
         # `input_1` and `input_2` are not one name with a counter.
         self.named = [
-            (n.node_type, n.name if n.name in inputs else stem) for n, stem in zip(nodes, side.stems, strict=True)
+            (family(n), n.name if n.name in inputs else stem) for n, stem in zip(nodes, side.stems, strict=True)
         ]
         self.settings = [
             hash((

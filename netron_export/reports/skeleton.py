@@ -15,14 +15,16 @@ from netron_export.graph.topology import Topology
 Source = tuple[int, int]
 """A node's position, and that of its output."""
 
-_COUNTER = re.compile(r"_[0-9]+|(?:^|(?<=/))[0-9]+$")
+_COUNTER = re.compile(r"_[0-9]+|(?:^|(?<=/))[0-9]+$|_quant$|_compressed_matmul$")
 _DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]*(?:e[-+]?[0-9]+)?|e[-+]?[0-9]+)")
+# The names of the arithmetic that NNCF's SmoothQuant and AWQ, and ONNX Runtime's dynamic quantizer, insert.
+_INSERTED = ("nncf_smooth_quant", "/awq_mul", "_output_quantized_cast", "_quant_scales_mul", "_quant_output_scale_mul")
 # Whether a quantizer is signed follows from the calibration data.
 _CALIBRATED = frozenset({"dtype", "output_dtype", "quant_min", "quant_max", "level_low", "level_high", "metatype"})
 
 
 def stem(name: str) -> str:
-    """Return a name without its counters, which change with every conversion."""
+    """Return a name without its counters, which change with every conversion, and what a quantizer appended."""
     return _COUNTER.sub("", clipped(visible(name)))
 
 
@@ -42,15 +44,19 @@ def plain_type(port: PortDesc) -> str:
     return re.sub(r"(?<=[\[,*+(/ -])[su][0-9]+", "s", type_text(port))
 
 
+def family(node: NodeDesc) -> str:
+    return ops.FLOAT_FORMS.get(node.node_type, node.node_type)
+
+
 def _is_inserted(node: NodeDesc) -> bool:
     return node.node_type in ops.QUANTIZERS or (
-        node.node_type == "Multiply" and node.name.endswith("nncf_smooth_quant")
+        node.node_type in ("Multiply", "Convert") and node.name.endswith(_INSERTED)
     )
 
 
 def _describe(node: NodeDesc) -> str:
     if node.node_type not in ops.QUANTIZERS:
-        return "smoothed"
+        return "rescaled"
     bits = quantizer_bits(node)
     usual = {"auto_broadcast": "numpy", "levels": str(1 << min(bits, 64))}
     settings = [
@@ -82,7 +88,9 @@ class Skeleton:
                 # A Q and its DQ are one step.
                 skipped[at] = (
                     feeds["0"],
-                    before if node.node_type == ops.DEQUANTIZE and before else (*before[-8:], step),
+                    before
+                    if before and (node.node_type == ops.DEQUANTIZE or before[-1] == step == "rescaled")
+                    else (*before[-8:], step),
                 )
             else:
                 self.order.append(at)

@@ -75,6 +75,34 @@ def test_module_tree_is_the_same_from_every_source(backend, is_quantized, draw):
     assert_no_cycle(picture)
 
 
+@pytest.mark.parametrize("backend", ["openvino", "onnx", "torch", "fx"])
+def test_blocks_are_found_in_every_nncf_graph(backend, draw):
+    picture = draw(torch_zoo.nncf_graph(backend, torch_zoo.quantized(backend)), group="modules")
+    for block in "blocks[0]", "blocks[1]":
+        assert (picture[block]["attrs"]["_quantization"], types_in(picture.groups[block])["Gelu"]) == ("2 W8A8", 1)
+
+
+def test_plumbing_on_two_levels_does_not_keep_the_stack_closed(draw):
+    add = Sketch()
+    x = add("x", "Parameter")
+
+    def plumbing(name):
+        return add(f"{name}_3", "Range", add(f"{name}_2", "Gather", add(f"{name}_1", "ShapeOf", x)))
+
+    mask, y = plumbing("mask"), add("__module.embed/aten::add/Add", "Add", x, shared := plumbing("positions"))
+    for number in range(3):
+        for part in "ab":
+            y = add(f"__module.h.{number}.{part}/aten::add/Add", "Add", y, mask)
+    picture = draw(add.end(add("__module.head/aten::add/Add", "Add", y, shared)), group="modules")
+    assert set(picture.groups) == {"shapes and masks", "h[0]", "h[1]", "h[2]"}
+
+
+def test_parts_of_one_operation_are_not_taken_for_a_module(draw):
+    picture = draw(chain(40, lambda number: f"addmm_{number // 2}/aten.addmm.default/Part{number % 2}"), group="modules")
+    assert picture.groups
+    assert not [name for name in picture.groups if name.startswith("addmm")]
+
+
 def test_module_lists_are_restored_in_a_pytorch_llama(draw):
     import torch
 

@@ -59,6 +59,11 @@ def test_if_outputs_may_be_named_by_position(tmp_path):
     assert not diff(path, file_with(tmp_path, text, "other.xml"))
 
 
+def test_affinity_in_a_file_gives_a_partition(tmp_path, draw):
+    text = CLEAN.replace('type="ReLU">', 'type="ReLU"><rt_info><user_data name="affinity" value="NPU"/></rt_info>', 2)
+    assert draw(file_with(tmp_path, text)).groups["partition 0"].names() == {"schicht ä 0", "schicht ä 1"}
+
+
 SAVED_AS = {
     "BOM": codecs.BOM_UTF8 + CLEAN.encode(),
     "UTF-16": declared("UTF-16").encode("utf-16"),

@@ -1,11 +1,12 @@
 import numpy as np
 import onnx
 import onnx.parser
+import openvino as ov
 import pytest
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization as ort
 
-from netron_export import ExportError, load, summarize
+from netron_export import ExportError, diff, load, summarize
 from tests import torch_zoo
 from tests.graphs import named, rows
 
@@ -65,6 +66,11 @@ def test_onnx_runtime_quantizer_gives_w8a8(form, tmp_path, draw):
     else:
         ort.quantize_static(tmp_path / "float.onnx", tmp_path / "q.onnx", Reader(), quant_format=ort.QuantFormat[form])
     assert statuses(tmp_path / "q.onnx") == {"W8A8": torch_zoo.LAYERS}
+    if form != "QOperator":  # OpenVINO cannot read its QGemm
+        assert statuses(ov.Core().read_model(tmp_path / "q.onnx")) == {"W8A8": torch_zoo.LAYERS}
+    found = diff(tmp_path / "float.onnx", tmp_path / "q.onnx")
+    assert not [entry for entry in found.added + found.removed if "blocks" in entry["name"]]
+    assert "layers: float → W8A8" in str(found)
     layers = [node for node in draw(tmp_path / "q.onnx").nodes if "_quantization" in node["attrs"]]
     assert all(any(row.startswith(("int8", "uint8")) for row in rows(layer)) for layer in layers)
     assert not any("unspecified" in layer["outputs"][0]["type"] for layer in layers)
