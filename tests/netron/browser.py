@@ -1,5 +1,6 @@
 """Headless Chromium that can reach loopback only, and the stock Netron page in it."""
 
+import logging
 import shutil
 import time
 from contextlib import contextmanager
@@ -58,6 +59,7 @@ def stock_netron(browser, path, seconds=90, **context_options):
     """Yield the page once Netron's own server has drawn the file, and how long that took."""
     import netron
 
+    logging.basicConfig()  # or Netron would set logging up to print each start and stop
     address = netron.start(str(path), address=("127.0.0.1", 0), browse=False)
     url = f"http://127.0.0.1:{address[1]}/"
     context = browser.new_context(**context_options)

@@ -98,7 +98,9 @@ def test_plumbing_on_two_levels_does_not_keep_the_stack_closed(draw):
 
 
 def test_parts_of_one_operation_are_not_taken_for_a_module(draw):
-    picture = draw(chain(40, lambda number: f"addmm_{number // 2}/aten.addmm.default/Part{number % 2}"), group="modules")
+    picture = draw(
+        chain(40, lambda number: f"addmm_{number // 2}/aten.addmm.default/Part{number % 2}"), group="modules"
+    )
     assert picture.groups
     assert not [name for name in picture.groups if name.startswith("addmm")]
 
