@@ -19,7 +19,7 @@ _ALIASES = {
     "qint8": "i8", "quint8": "u8", "qint32": "i32", "quint4x2": "u4",
     "float8e4m3fn": "f8e4m3", "float8e4m3fnuz": "f8e4m3fnuz", "float8e5m2": "f8e5m2",
     "float8e5m2fnuz": "f8e5m2fnuz", "float8e8m0": "f8e8m0", "float8e8m0fnu": "f8e8m0", "float4e2m1": "f4e2m1",
-    "float4e2m1fn": "f4e2m1",
+    "float4e2m1fn": "f4e2m1", "float6e2m3": "f6e2m3", "float6e3m2": "f6e3m2",
 }  # fmt: skip
 _PREFIXES = {"fp": "f", "float": "f", "int": "i", "uint": "u"}
 _WIDTH = re.compile(r"(?:bf|nf|f|i|u|complex)([0-9]{1,3})(?![0-9])")
@@ -27,7 +27,7 @@ _WIDTH = re.compile(r"(?:bf|nf|f|i|u|complex)([0-9]{1,3})(?![0-9])")
 # ONNX's TensorProto.DataType by number.
 _ONNX_TYPES = (
     f"{UNKNOWN} f32 u8 i8 u16 i16 i32 i64 string boolean f16 f64 u32 u64 complex64 complex128 bf16 "
-    "f8e4m3 f8e4m3fnuz f8e5m2 f8e5m2fnuz u4 i4 f4e2m1 f8e8m0 u2 i2"
+    "f8e4m3 f8e4m3fnuz f8e5m2 f8e5m2fnuz u4 i4 f4e2m1 f8e8m0 u2 i2 f6e2m3 f6e3m2"
 ).split()
 
 # NNCF's OpenVINO back end gives the largest int64 for a dynamic dimension. No real size comes near this bound,

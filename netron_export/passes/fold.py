@@ -57,9 +57,9 @@ def _fold(graph: GraphDesc, outer: dict[str, Stored], prefix: str) -> GraphDesc:
     """``outer`` holds the constant operands of the node that runs this graph; ``prefix`` keeps keys apart."""
     topology = Topology(graph)
     nodes, incoming, producers = graph.nodes, topology.incoming, topology.producers
-    used = {edge.from_node for edge in graph.edges}
+    read = {edge.from_node for edge in graph.edges}
     # Netron would let a Result swallow its constant, so that one stays a box.
-    used.difference_update(
+    used = read.difference(
         edge.from_node for at, n in enumerate(nodes) if n.node_type == ops.OUTPUT for edge in incoming[at]
     )
     stored: list[Stored | None] = [None] * len(nodes)  # for each node whose output is constant
@@ -75,7 +75,8 @@ def _fold(graph: GraphDesc, outer: dict[str, Stored], prefix: str) -> GraphDesc:
                 Constant(node.name, key, given.value, given.bits, 0, given.zero) if given else Constant(node.name, key)
             )
             stored[at] = Stored(constant, port.precision, elements(port.shape))
-            if not foldable:
+            # One that nothing reads goes: PT2E leaves each float weight beside its quantized copy.
+            if not foldable and node.node_id in read:
                 kept[at] = _folded_node(node, {}, {}, prefix)
             continue
         rows: dict[str, Stored] = {}

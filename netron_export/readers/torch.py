@@ -81,6 +81,8 @@ def _trace_with_nncf(module: Any, example: Any) -> GraphDesc:
 
 
 def _read_module(module: Any, example: Any) -> GraphDesc:
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ExportError("a TorchScript module cannot be read. Pass the nn.Module that it was made from.")
     is_graph = isinstance(module, torch.fx.GraphModule)
     if example is None:
         if is_graph:

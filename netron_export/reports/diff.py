@@ -175,7 +175,11 @@ class Diff:
         return "\n".join(map(visible, [self._headline(), *lines]))
 
     def __repr__(self) -> str:
-        findings = [f"{title} in {clipped(names[0], 70)}" for title, names in self._findings()[:3] if names]
+        findings = [
+            f"{title}, in {clipped(names[0], 70)}{' and others' * (len(names) > 1)}"
+            for title, names in self._findings()[:3]
+            if names
+        ]
         text = visible(". ".join([self._headline(), *findings]))
         return f"<{text[:_REPR_LENGTH]}{'...' * (len(text) > _REPR_LENGTH)}>"
 

@@ -92,13 +92,18 @@ class Skeleton:
                     if before and (node.node_type == ops.DEQUANTIZE or before[-1] == step == "rescaled")
                     else (*before[-8:], step),
                 )
-            else:
+            elif not self._chooses_ranges(at):
                 self.order.append(at)
         for at in self.order:
             for port_id, (producer, output) in self.feeds[at].items():
                 self.users[producer].append((at, port_id, output))
         self.stems = [f"{node.notes.get(notes.MODULE, '')} {stem(node.name)}" for node in self.nodes]
         self.attributes = [plain_attributes(node) for node in self.nodes]
+
+    def _chooses_ranges(self, at: int) -> bool:
+        """A dynamic quantizer of PyTorch gets its scale from a call of its own, which is a part of it."""
+        origins = self.topology.producers[at] if self.nodes[at].node_type == "getitem" else (at,)
+        return any(self.nodes[origin].node_type.startswith("choose_qparams") for origin in origins)
 
     def tensor(self, source: Source) -> PortDesc:
         return self.nodes[source[0]].outputs[source[1]]

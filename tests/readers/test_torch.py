@@ -5,7 +5,7 @@ import zipfile
 import pytest
 import torch
 
-from netron_export import ExportError, load, summarize
+from netron_export import ExportError, diff, load, summarize
 from tests import torch_zoo
 from tests.graphs import assert_no_cycle, connections, named, rows
 from tests.torch_zoo import EXAMPLE
@@ -111,6 +111,8 @@ def test_embedding_has_a_status_in_every_form():
 def test_module_needs_an_example_that_it_runs_on():
     with pytest.raises(ExportError, match="Pass example_input="):
         load(torch_zoo.module())
+    with pytest.raises(ExportError, match="TorchScript"):
+        load(torch.jit.trace(torch_zoo.module(), EXAMPLE), example_input=EXAMPLE)
     with pytest.raises(ExportError, match="did not run on example_input"):
         load(torch_zoo.module(), example_input=torch.ones(2))
 
@@ -122,6 +124,22 @@ def test_calibrated_numbers_never_enter_the_file(export):
     text = export(program, fold=False, include_fq_params=True).read_text()
     assert scales
     assert not [scale for scale in scales if str(scale)[:8] in text]
+
+
+@pytest.mark.newest
+@pytest.mark.parametrize(("is_dynamic", "expected"), [(False, {"W8A8": 6}), (True, {"W8A8": 5, "float": 1})])
+def test_pt2e_reads_as_a_change_of_status_also_when_decomposed(is_dynamic, expected):
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+    from executorch.exir import to_edge
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=is_dynamic)
+    prepared = prepare_pt2e(torch_zoo.program().module(), xnnpack.XNNPACKQuantizer().set_global(config))
+    prepared(EXAMPLE)
+    program = torch.export.export(convert_pt2e(prepared), (EXAMPLE,))
+    found = diff(torch_zoo.program(), program)
+    assert (found.added, found.removed) == ([], [])
+    assert summarize(to_edge(program)).to_dict()["statuses"] == expected
 
 
 @pytest.mark.newest
