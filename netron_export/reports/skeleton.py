@@ -49,20 +49,21 @@ def family(node: NodeDesc) -> str:
 
 
 def _is_inserted(node: NodeDesc) -> bool:
-    return node.node_type in ops.QUANTIZERS or (
-        node.node_type in ("Multiply", "Convert") and node.name.endswith(_INSERTED)
-    )
+    return node.node_type in ops.QUANTIZERS or node.name.endswith(_INSERTED)
 
 
 def _describe(node: NodeDesc) -> str:
-    if node.node_type not in ops.QUANTIZERS:
-        return "rescaled"
+    """Say what an inserted node does, with whatever about it is not the usual."""
     bits = quantizer_bits(node)
-    usual = {"auto_broadcast": "numpy", "levels": str(1 << min(bits, 64))}
+    usual = {"auto_broadcast": "numpy", "levels": str(1 << min(bits, 64)), "to": "1"}
     settings = [
         f"{k}={v}" for k, v in sorted(plain_attributes(node).items()) if k not in _CALIBRATED and usual.get(k) != v
     ]
-    return (f"{bits}-bit" if bits else "quantized") + (f" ({' '.join(settings)})" if settings else "")
+    if node.node_type in ops.QUANTIZERS:
+        action = f"{bits}-bit" if bits else "quantized"
+    else:
+        action = "rescaled" if node.node_type in ("Multiply", "Convert") else node.node_type
+    return action + (f" ({' '.join(settings)})" if settings else "")
 
 
 class Skeleton:

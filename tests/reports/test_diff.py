@@ -219,6 +219,15 @@ def test_change_inside_a_loop_body_is_found_and_marked(draw):
     assert draw(found.to_graph())["repeat"]["body"]["step"]["type"] == "* Multiply"
 
 
+@pytest.mark.parametrize(("node_type", "attrs"), [("Multiply", {"auto_broadcast": "none"}), ("Divide", {})])
+def test_edit_to_what_nncf_inserted_is_a_change_of_the_layer_that_it_serves(node_type, attrs):
+    def smoothed(node_type, attrs):
+        add = Sketch()
+        return add.end(add("fc", "Tanh", add("x/nncf_smooth_quant", node_type, add("x", "Parameter"), attrs=attrs)))
+
+    assert reported(diff(smoothed("Multiply", {}), smoothed(node_type, attrs))) == ["fc"]
+
+
 def test_quantizer_width_is_a_change():
     graph = editable(zoo.demo_int8())
     named(graph, "blocks.1.mlp.fc2/fq_output_0").attrs["levels"] = "16"
