@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from netron_export import pipeline, readers, writers
+from netron_export import pipeline, writers
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.passes.group import GroupFunction, group_nodes
@@ -112,7 +112,7 @@ def show(
         raise ExportError(f"unknown viewer {viewer!r}. Use one of {', '.join(VIEWERS)}.")
     view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn)
     with pipeline.bulk_work():
-        graph = view.apply(readers.read(source, example_input), always_group=viewer != "netron")
+        graph = pipeline.viewed(source, view, viewer, example_input)
     if (kernel := _kernel()) is None:
         done = open_in_browser(graph, viewer, reuse_server, "" if viewer == "netron" else " (Ctrl-C to stop)")
         atexit.register(wait_for, done, *[_PATIENCE_SECONDS] * (viewer == "netron"))

@@ -9,7 +9,7 @@ from typing import Any
 from netron_export import progress
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc, callback_arguments, clone, rebuilt
-from netron_export.graph.text import attribute_text
+from netron_export.graph.text import as_texts
 from netron_export.passes.activations import mark_quantized_inputs
 from netron_export.passes.fold import fold_weights, unfolded
 from netron_export.passes.group import MODES, GroupFunction, group_nodes
@@ -37,7 +37,7 @@ def relabelled(graph: GraphDesc, function: GET_ATTRIBUTES_FN_TYPE, as_text: bool
     for node, argument in zip(nodes, callback_arguments(graph), strict=True):
         attrs = None if argument is None else function(argument)
         if isinstance(attrs, Mapping):
-            node.attrs = {attribute_text(k): attribute_text(v) for k, v in attrs.items()} if as_text else dict(attrs)
+            node.attrs = as_texts(attrs) if as_text else dict(attrs)
         elif attrs is not None:
             raise ExportError(
                 f"get_attributes_fn returned a {type(attrs).__name__} for {node.name!r}. Return a dict or None."

@@ -236,3 +236,14 @@ def callback_arguments(graph: GraphDesc) -> list[Any]:
     """
     has_sources = any(node.source is not None for node in graph.nodes)
     return [node.source if has_sources or STUB in node.notes else node for node in graph.nodes]
+
+
+def common_path(first: Path, second: Path) -> Path:
+    if first is second or first == second:
+        return first
+    depth = 0
+    for mine, theirs in zip(first, second, strict=False):
+        if mine != theirs:
+            break
+        depth += 1
+    return first[:depth]

@@ -10,6 +10,7 @@ MAX_FILE_BYTES = 2 << 30
 MAX_OPERATIONS = 2_000_000
 MAX_BODY_DEPTH = 32
 MAX_GROUP_DEPTH = 64
+MAX_PORT_GAP = 64  # absent operands of one node, beyond which its ports are numbered by position
 
 
 def check_operations(count: int) -> None:

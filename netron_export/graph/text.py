@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 # Control characters, surrogates, non-characters, and the marks that reorder or break a terminal's line.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -78,3 +80,7 @@ def unique(name: str, taken: dict[str, int], pattern: str = "{} ({})") -> str:
         result = pattern.format(name, taken[name])
     taken[result] = 1
     return result
+
+
+def as_texts(attrs: Mapping[Any, Any]) -> dict[str, str]:
+    return {attribute_text(key): attribute_text(value) for key, value in attrs.items()}

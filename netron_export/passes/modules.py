@@ -7,11 +7,11 @@ from collections import Counter
 from enum import Enum
 
 from netron_export.graph import notes, ops
-from netron_export.graph.desc import NodeDesc, Path
+from netron_export.graph.desc import NodeDesc, Path, common_path
 from netron_export.graph.dtypes import INDEX_TYPES
 from netron_export.graph.topology import Topology
 from netron_export.passes.ranges import constant_nodes
-from netron_export.passes.scopes import PLUMBING, apparent_scope, common_path, stated_scope
+from netron_export.passes.scopes import PLUMBING, apparent_scope, stated_scope
 
 _NAMED_SHARE = 0.3  # below this share of scoped names, the few that there are would only mislead
 _MANY_ENDS = 100

@@ -55,14 +55,3 @@ def apparent_scope(node: NodeDesc) -> Path | None:
     if "/aten." in scope:
         return None
     return (_slashed_path(scope) if slash else module_path(node.name)[:-1]) or None
-
-
-def common_path(first: Path, second: Path) -> Path:
-    if first is second or first == second:
-        return first
-    depth = 0
-    for mine, theirs in zip(first, second, strict=False):
-        if mine != theirs:
-            break
-        depth += 1
-    return first[:depth]

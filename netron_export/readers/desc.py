@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc
 from netron_export.graph.dtypes import dimension, element_type
-from netron_export.graph.limits import MAX_GROUP_DEPTH, check_depth, check_operations
+from netron_export.graph.limits import MAX_GROUP_DEPTH, MAX_PORT_GAP, check_depth, check_operations
 from netron_export.graph.spelling import spell
-from netron_export.graph.text import attribute_text
-
-_MAX_PORT_GAP = 64
-
-
-def as_texts(attrs: Mapping[Any, Any]) -> dict[str, str]:
-    return {attribute_text(key): attribute_text(value) for key, value in attrs.items()}
+from netron_export.graph.text import as_texts, attribute_text
 
 
 def _numbers(ports: list[PortDesc]) -> list[int]:
@@ -25,7 +16,7 @@ def _numbers(ports: list[PortDesc]) -> list[int]:
     ids = [str(port.port_id) for port in ports]
     numbers = [int(text) for text in ids if text.isdecimal() and len(text) < 9]
     rising = len(numbers) == len(ids) and numbers == sorted(set(numbers))
-    return numbers if rising and max(numbers, default=0) < len(ids) + _MAX_PORT_GAP else list(range(len(ids)))
+    return numbers if rising and max(numbers, default=0) < len(ids) + MAX_PORT_GAP else list(range(len(ids)))
 
 
 def _port(number: int, port: PortDesc) -> PortDesc:

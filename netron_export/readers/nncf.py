@@ -9,13 +9,12 @@ from netron_export.errors import ExportError
 from netron_export.graph import notes, ops
 from netron_export.graph.desc import UNRANKED, Constant, Dim, EdgeDesc, GraphDesc, NodeDesc, PortDesc
 from netron_export.graph.dtypes import UNKNOWN, dimension, element_type, onnx_element_type
-from netron_export.graph.limits import check_operations
+from netron_export.graph.limits import MAX_PORT_GAP, check_operations
 from netron_export.graph.spelling import spell
 from netron_export.graph.text import attribute_text
 from netron_export.readers.nncf_attributes import own_attributes
 from netron_export.readers.nncf_modules import restore_fx_modules, restore_modules
 
-_MAX_PORT_GAP = 64
 _WITHOUT_OUTPUT = frozenset({ops.OUTPUT, "Assign"})
 
 
@@ -31,7 +30,7 @@ def _precision(dtype: Any) -> str:
 def _operands(edges: Sequence[Any]) -> list[int]:
     """Return the edges' own port numbers, unless they repeat, as they do for a list of tensors."""
     ports = [edge.input_port_id for edge in edges]
-    usable = all(type(port) is int and 0 <= port < len(ports) + _MAX_PORT_GAP for port in ports)
+    usable = all(type(port) is int and 0 <= port < len(ports) + MAX_PORT_GAP for port in ports)
     return ports if usable and len(set(ports)) == len(ports) else list(range(len(ports)))
 
 
@@ -130,7 +129,7 @@ class _Reader:
         if not used:
             # Only edges carry types, so that of an unused output is not known.
             node.outputs = [] if node.node_type in _WITHOUT_OUTPUT else [PortDesc("", UNKNOWN, UNRANKED)]
-        elif min(used) >= 0 and max(used) < len(used) + _MAX_PORT_GAP:
+        elif min(used) >= 0 and max(used) < len(used) + MAX_PORT_GAP:
             node.outputs = [used.get(at) or PortDesc("", UNKNOWN, UNRANKED) for at in range(max(used) + 1)]
         else:
             node.outputs = [used[at] for at in sorted(used)]

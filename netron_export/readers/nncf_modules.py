@@ -8,10 +8,10 @@ during the same call of its module. Nodes are in the order of execution, which m
 from __future__ import annotations
 
 import re
-from itertools import groupby, takewhile
+from itertools import groupby
 
 from netron_export.graph import notes, ops
-from netron_export.graph.desc import GraphDesc, NodeDesc, Path
+from netron_export.graph.desc import GraphDesc, NodeDesc, Path, common_path
 
 _FX_PARAMETER = re.compile(r"(\w+?)_(?:weight|bias)(?:_updated_constant[0-9]+)?")
 
@@ -110,9 +110,7 @@ def restore_fx_modules(graph: GraphDesc) -> None:
     previous: Path = ()
     for node, coming in zip(calls, reversed(following), strict=False):
         previous = owners.get(node.node_id, previous)
-        shared = tuple(
-            mine for mine, _ in takewhile(lambda pair: pair[0] == pair[1], zip(previous, coming, strict=False))
-        )
+        shared = common_path(previous, coming)
         if not _list_member(shared) and node.node_id not in owners:
             # Between two blocks, a residual addition ends the first. The rest is placed by its neighbours.
             shared = _list_member(previous)

@@ -49,7 +49,7 @@ def _readable_depth(nodes: list[NodeDesc]) -> int:
 
 class _Drawing:
     def __init__(self, nodes: list[NodeDesc], depth: int) -> None:
-        self.nodes, self.depth = nodes, depth
+        self.nodes = nodes
         self.totals = group_totals(nodes)
         self.is_diff = bool(self.totals[()].changes)
         self.group_colours = colours.group_colours(nodes)
