@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import json
-import re
 
 from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Constant, EdgeDesc, GraphDesc, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
+from netron_export.graph.file_format import ABOUT_PORTS, STATUS_ATTRIBUTE, VIEW_KEYS
 from netron_export.graph.limits import FORMAT_VERSION, MAX_GROUP_DEPTH, check_depth
 from netron_export.readers import desc
 from netron_export.readers.xmlfile import Element, fault
-
-_ABOUT_PORTS = re.compile(r"(in|out)put_\d+_(type|row)")
 
 End = tuple[str, str]
 
@@ -126,7 +124,7 @@ def _node(layer: Element, level: _Level, edges: list[EdgeDesc], depth: int) -> N
     for key in layer.get("derived", "").split():
         del data[key]
     for key in layer.get("notes", "").split():
-        node.notes[notes.STATUS if key == "_quantization" else exact.get(("key", key), key)] = data.pop(key)
+        node.notes[notes.STATUS if key == STATUS_ATTRIBUTE else exact.get(("key", key), key)] = data.pop(key)
     for port in layer.iterfind("input/port"):
         word = port.attrib["id"]
         if word == "outer" or port.get("absent"):
@@ -147,7 +145,7 @@ def _node(layer: Element, level: _Level, edges: list[EdgeDesc], depth: int) -> N
         if port.attrib["id"] != "outer":
             node.outputs.append(_typed(_number(port.get("id")), port))
             node.outputs[-1].constant = _constant(node.name, port) if port.get("weight") else None
-    node.attrs = {exact.get(("key", key), key): value for key, value in data.items() if not _ABOUT_PORTS.fullmatch(key)}
+    node.attrs = {exact.get(("key", key), key): value for key, value in data.items() if not ABOUT_PORTS.fullmatch(key)}
     return node
 
 
@@ -180,5 +178,5 @@ def read(root: Element) -> GraphDesc:
     except (KeyError, ValueError, AttributeError, TypeError) as error:
         raise ExportError(f"this export is damaged or was edited ({error!r:.100}). Export the model again.") from error
     graph.name = root.get("name", graph.name)
-    graph.view = {key: root.get(key) for key in ("fold", "group", "cut") if key in root.attrib}
+    graph.view = {key: root.get(key) for key in VIEW_KEYS if key in root.attrib}
     return desc.read(graph)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from netron_export.graph import labels, notes, ops
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc, output_index, walk
 from netron_export.graph.dtypes import value_text
+from netron_export.graph.file_format import VIEW_KEYS
 from netron_export.graph.limits import FORMAT_VERSION
 from netron_export.graph.totals import Totals, group_totals
 from netron_export.writers import netron_safe as safe
@@ -242,7 +243,7 @@ class _Printer:
 
 
 def render(graph: GraphDesc) -> bytes:
-    view = "".join(f' {key}="{safe.text(graph.view[key])}"' for key in ("fold", "group", "cut") if key in graph.view)
+    view = "".join(f' {key}="{safe.text(graph.view[key])}"' for key in VIEW_KEYS if key in graph.view)
     out = [
         '<?xml version="1.0" encoding="UTF-8"?>\n'
         f'<net name="{safe.text(graph.name)}" version="11" netron_export="{FORMAT_VERSION}"{view}>\n'

@@ -5,11 +5,11 @@ from __future__ import annotations
 from netron_export.graph import labels, notes, ops
 from netron_export.graph.desc import UNRANKED, Constant, NodeDesc, PortDesc
 from netron_export.graph.dtypes import type_text
+from netron_export.graph.file_format import STATUS_ATTRIBUTE
 from netron_export.graph.text import unique
 from netron_export.writers import netron_safe as safe
 
-# Netron sorts attributes by name, and an underscore comes first.
-STATUS_KEY = {notes.STATUS: "_quantization"}
+STATUS_KEY = {notes.STATUS: STATUS_ATTRIBUTE}
 
 
 class Attributes:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from netron_export.graph.desc import UNRANKED, Dim
+from netron_export.graph.file_format import ABOUT_PORTS
 from netron_export.graph.text import MAX_TEXT, clipped, escape_character
 
 # Netron throws on any other precision. It would show `u1` as boolean.
@@ -107,8 +108,7 @@ def attribute_key(layer_type: str, key: str, value: str) -> str:
     safe = re.sub(r"[^A-Za-z0-9_.-]", "_", key[:200])
     if not re.match(r"(?!(?i:xml)|__proto__$)[A-Za-z_]", safe):
         safe = f"_{safe}"
-    # The second pattern is kept for what the writer says about ports.
-    if _is_misread(layer_type, safe, value) or re.fullmatch(r"(in|out)put_\d+_(type|row)", safe):
+    if _is_misread(layer_type, safe, value) or ABOUT_PORTS.fullmatch(safe):
         safe += "_value"
     return safe
 
