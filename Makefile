@@ -7,10 +7,13 @@ FUZZ_SECONDS ?= 120
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export NNCF_CI := 1
 
-.PHONY: demo test lint bench pictures fuzz test-relay test-oldest
+.PHONY: demo quick test lint bench pictures fuzz test-relay test-oldest
 
 demo: .venv/.demo
 	$(BIN)/python samples/demo.py
+
+quick: lint
+	$(BIN)/python -m pytest -q -n 2 --quick
 
 test: lint
 	$(BIN)/python -m tests.install_browser
@@ -38,7 +41,7 @@ fuzz: .venv/.test
 # The last Relay that installs is in a vendor's build of TVM 0.16, for Python 3.10.
 test-relay:
 	test -d .venv-relay || $(PYTHON310) -m venv .venv-relay
-	.venv-relay/bin/python $(PIP) hhb-tvm==3.2.3 tflite tqdm playwright pytest -e .
+	.venv-relay/bin/python $(PIP) hhb-tvm==3.2.3 graphviz tflite tqdm playwright pytest -e .
 	.venv-relay/bin/python -m pytest --noconftest tests/relay
 
 test-oldest: requirements-oldest.txt

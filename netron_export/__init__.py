@@ -5,9 +5,9 @@ from netron_export.errors import ExportError
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc, Tags
 from netron_export.graph.dtypes import convert_nncf_dtype_to_ov_dtype
 from netron_export.notebook import show
-from netron_export.reports.diff import Diff
-from netron_export.reports.summary import Summary
-from netron_export.view import GET_ATTRIBUTES_FN_TYPE
+from netron_export.options import GET_ATTRIBUTES_FN_TYPE
+from netron_export.reports.diff.report import Diff
+from netron_export.reports.summary.report import Summary
 
 __version__ = "1.0.0"
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from netron_export import pipeline, readers
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
-from netron_export.passes.group import GroupFunction
-from netron_export.passes.ranges import drop_ranges
-from netron_export.reports.diff import Diff
-from netron_export.reports.summary import Summary
-from netron_export.view import GET_ATTRIBUTES_FN_TYPE, View, analysed, relabelled
+from netron_export.grouping.modes import GroupFunction
+from netron_export.options import GET_ATTRIBUTES_FN_TYPE, View, analysed, relabelled
+from netron_export.quantization.ranges import drop_ranges
+from netron_export.reports.diff.report import Diff
+from netron_export.reports.summary.report import Summary
 
 
 def load(source: Any, *, example_input: Any = None) -> GraphDesc:

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import netron_export
 from netron_export.errors import ExportError
+from netron_export.grouping.modes import MODES
 from netron_export.notebook import VIEWERS
-from netron_export.passes.group import MODES
 from netron_export.writers import FORMATS
 
 PROGRAM = "netron-export"

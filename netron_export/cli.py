@@ -12,15 +12,15 @@ from pathlib import Path
 
 from netron_export import api, notebook, output, pipeline, progress, readers
 from netron_export.arguments import COMMANDS, PROGRAM, parser_for
+from netron_export.display.text import size_text, visible
 from netron_export.errors import ExportError
-from netron_export.graph.text import size_text, visible
+from netron_export.options import View, analysed
 from netron_export.readers.files import model_file
-from netron_export.reports.diff import Diff
-from netron_export.reports.ignored import ignored_scope_code
-from netron_export.reports.summary import Summary
-from netron_export.view import View, analysed
+from netron_export.reports.diff.report import Diff
+from netron_export.reports.summary.ignored import ignored_scope_code
+from netron_export.reports.summary.report import Summary
 from netron_export.writers import FORMATS, check_depth, format_of
-from netron_export.writers.terminal import can_show, style_for
+from netron_export.writers.text.terminal import can_show, style_for
 
 OK, DIFFERENT, FAILED, INTERRUPTED = 0, 1, 2, 130
 
@@ -56,13 +56,13 @@ def _show(args: Namespace) -> int:
 
 
 def _tree(args: Namespace) -> int:
-    from netron_export.writers import text
+    from netron_export.writers.text import views
 
     check_depth(args.depth, "text")
     with pipeline.bulk_work():
         with progress.shown():
             graph = pipeline.viewed(args.model, _view(args), "text")
-        sys.stdout.writelines(f"{line}\n" for line in text.lines(graph, args.view, args.depth, style_for(sys.stdout)))
+        sys.stdout.writelines(f"{line}\n" for line in views.lines(graph, args.view, args.depth, style_for(sys.stdout)))
     return OK
 
 

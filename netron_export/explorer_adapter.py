@@ -7,7 +7,7 @@ from typing import Any
 
 from netron_export import pipeline
 from netron_export.errors import require
-from netron_export.view import View
+from netron_export.options import View
 from netron_export.writers.explorer import graphs_of
 
 model_explorer = require("model_explorer", "the Model Explorer adapter", "ai-edge-model-explorer")

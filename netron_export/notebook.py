@@ -10,10 +10,11 @@ from contextlib import suppress
 from typing import Any
 
 from netron_export import pipeline, writers
+from netron_export.display.text import first_few
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
-from netron_export.passes.group import GroupFunction, group_nodes
-from netron_export.view import GET_ATTRIBUTES_FN_TYPE, View
+from netron_export.grouping.modes import GroupFunction, group_nodes
+from netron_export.options import GET_ATTRIBUTES_FN_TYPE, View
 
 VIEWERS = ("netron", "tensorboard", "explorer")
 
@@ -31,9 +32,7 @@ def _still_picture(graph: GraphDesc) -> dict[str, str]:
     """Return what a saved notebook keeps: Graphviz's picture if that is installed, and the outline."""
     graph = group_nodes(graph, "auto", always=True)
     lines = writers.renderer("text", 2)(graph).decode().splitlines()
-    bundle = {
-        "text/plain": "\n".join([line[:200] for line in lines[:_STILL_LINES]] + ["..."] * (len(lines) > _STILL_LINES))
-    }
+    bundle = {"text/plain": "\n".join(first_few([line[:200] for line in lines], _STILL_LINES))}
     with suppress(ExportError):
         for depth in None, 2, 1:
             # The layout of a large flat graph takes minutes, so the size of its DOT decides first.
@@ -115,7 +114,7 @@ def show(
         graph = pipeline.viewed(source, view, viewer, example_input)
     if (kernel := _kernel()) is None:
         done = open_in_browser(graph, viewer, reuse_server, "" if viewer == "netron" else " (Ctrl-C to stop)")
-        atexit.register(wait_for, done, *[_PATIENCE_SECONDS] * (viewer == "netron"))
+        atexit.register(wait_for, done, _PATIENCE_SECONDS if viewer == "netron" else float("inf"))
     elif viewer == "netron":
         _show_in_cell(graph, kernel)
     else:

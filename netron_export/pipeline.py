@@ -12,8 +12,8 @@ from typing import Any
 from netron_export import output, readers, writers
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc
+from netron_export.options import View
 from netron_export.readers.files import model_file
-from netron_export.view import View
 
 
 @contextmanager

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import netron_export
-from tests.netron.browser import chromium
+from netron_export import options, readers
+from netron_export.graph.invariants import broken_invariants
 from tests.netron.loader import Loader
 
 # Without a compiler NNCF takes its plain PyTorch quantizers, and does not spend minutes building others.
@@ -23,6 +24,56 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+FRAMEWORKS = {"nncf", "openvino", "onnx", "torch", "tvm", "playwright"}
+STEPS = {
+    readers: ["read"],
+    options: [
+        "fold_weights",
+        "mark_quantized_inputs",
+        "unfolded",
+        "drop_ranges",
+        "select",
+        "group_nodes",
+        "relabelled",
+    ],
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the files *_live.py and the tests marked slow")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (config.getoption("quick") and collection_path.stem.endswith("_live")) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_tests_load_no_framework(pytestconfig):
+    yield
+    if pytestconfig.getoption("quick"):
+        assert sorted(FRAMEWORKS & set(sys.modules)) == []
+
+
+@pytest.fixture(scope="session", autouse=True)
+def invariants_hold_after_every_reader_and_pass():
+    def checked(step):
+        def run(*arguments, **keywords):
+            graph = step(*arguments, **keywords)
+            assert broken_invariants(graph) == [], f"after {step.__name__}"
+            return graph
+
+        return run
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module, names in STEPS.items():
+            for name in names:
+                patch.setattr(module, name, checked(getattr(module, name)))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -53,6 +104,8 @@ def draw(netron, export):
 
 @pytest.fixture(scope="module")
 def browser():
+    from tests.netron.browser import chromium
+
     with chromium() as running:
         yield running
 

@@ -11,13 +11,13 @@ from lxml import etree
 
 with atheris.instrument_imports(include=["netron_export"]):
     import netron_export
-    import netron_export.readers.export
-    import netron_export.readers.ir
-    import netron_export.writers.netron
+    import netron_export.readers.netron_file
+    import netron_export.readers.openvino.ir
+    import netron_export.writers.netron.printer
 
 from tests import zoo
 from tests.netron.loader import Loader
-from tests.readers.test_ir import VERSION_2
+from tests.readers.openvino.test_ir import VERSION_2
 from tests.strategies import ODD_TEXTS, TYPED_KEYS, TYPES
 
 WORDS = [

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from netron_export import ExportError, save, save_for_netron
+from tests import saved
 from tests.graphs import chain, ir_text
 
 
@@ -67,9 +68,7 @@ def test_failure_is_one_line_exits_2_and_leaves_the_old_file(command, model, tmp
 
 
 def test_view_flags_are_the_view_options(command, tmp_path):
-    from tests import zoo
-
-    model = zoo.saved(zoo.demo_int8(), tmp_path)
+    model = saved.DEMO_INT8
     save(model, tmp_path / "a.xml", group="qdq", fold=False, include_fq_params=True, around="head.fc", hops=3)
     command(model, "-o", "b.xml", "--group", "qdq", "--no-fold", "--fq-params", "--around", "head.fc", "--hops", 3)
     assert (tmp_path / "a.xml").read_bytes() == (tmp_path / "b.xml").read_bytes()

@@ -1,22 +1,16 @@
-"""The descriptions of ports, nodes, edges and graphs.
-
-Readers guarantee, and passes keep, these invariants:
-
-- node ids are unique within a graph;
-- an input port's id is its operand number, in rising order, with gaps where an operand is absent;
-- output port ids are consecutive numbers above those of the inputs;
-- an input port has at most one edge, and none if it holds a constant;
-- no description is changed once a reader or pass has returned it, so graphs may share parts.
-"""
+"""The descriptions of ports, nodes, edges and graphs. ``invariants.py`` has the rules that they keep."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from xml.etree.ElementTree import Element, SubElement
 
 from netron_export.graph.notes import STUB
+
+if TYPE_CHECKING:
+    from netron_export.quantization.scheme import Status
 
 Dim = int | str
 """A size, -1 where it is unknown, or text: a symbol such as ``batch``, or a range such as ``1..512``."""
@@ -118,6 +112,8 @@ class NodeDesc:
     group: Path
     bodies: dict[str, GraphDesc]
     source: Any = field(compare=False, repr=False)
+    status: Status | None = field(compare=False, repr=False)
+    """For the package's own use: what the notes say about quantization, as a typed value."""
 
     def __init__(
         self,
@@ -143,6 +139,7 @@ class NodeDesc:
         self.group = group
         self.bodies = {} if bodies is None else bodies
         self.source = source
+        self.status = None
 
     @property
     def type(self) -> str:
@@ -204,10 +201,12 @@ class GraphDesc:
 
 def clone(node: NodeDesc) -> NodeDesc:
     """Return a shallow copy, whose fields a pass may rebind. Several times faster than ``copy.copy``."""
-    return NodeDesc(
+    new = NodeDesc(
         node.node_id, node.name, node.node_type, node.attrs, node.inputs, node.outputs,
         notes=node.notes, group=node.group, bodies=node.bodies, source=node.source,
     )  # fmt: skip
+    new.status = node.status
+    return new
 
 
 def rebuilt(graph: GraphDesc, nodes: list[NodeDesc], edges: list[EdgeDesc] | None = None, **view: str) -> GraphDesc:

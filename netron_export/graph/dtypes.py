@@ -49,7 +49,9 @@ def element_type(spelling: str) -> str:
 def width(precision: str) -> int:
     """Return the bits of one element, or 0 if the type does not say."""
     match = _WIDTH.match(precision)
-    return int(match[1]) if match else 8 * (precision == "boolean")
+    if match:
+        return int(match[1])
+    return 8 if precision == "boolean" else 0
 
 
 @lru_cache(maxsize=512)

@@ -9,6 +9,7 @@ GROUP_SIZE = "group_size"
 SYMMETRIC = "symmetric"
 ACTIVATION_BITS = "activation_bits"  # only where the status does not say them
 ASSUMED = "assumed"  # what the source does not record and the status takes for granted
+OF_STATUS = frozenset({STATUS, WEIGHT_TYPE, GROUP_SIZE, SYMMETRIC, ACTIVATION_BITS, ASSUMED})
 
 PARTITION = "partition"
 CLUSTER = "cluster"

@@ -10,18 +10,19 @@ from typing import Any
 from netron_export import plugins
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc
-from netron_export.readers import desc, files, nncf
+from netron_export.readers import files, user_graph
+from netron_export.readers.nncf import graph as nncf_graph
 
 
 def _framework_reader(source: object) -> str | None:
     """Tell by the names of the source's classes, so that no framework is imported to ask."""
     classes = {f"{cls.__module__.partition('.')[0]}.{cls.__name__}" for cls in type(source).__mro__}
     if classes & {"openvino.Model", "openvino.CompiledModel"}:
-        return "openvino"
+        return "openvino.model"
     if any(name.endswith(".ModelProto") for name in classes) or "torch.ONNXProgram" in classes:
-        return "onnx"
+        return "onnx.model"
     if classes & {"torch.Module", "torch.ExportedProgram"} or any(name.startswith("executorch.") for name in classes):
-        return "torch"
+        return "torch.objects"
     return "tvm" if classes & {"tvm.IRModule", "tvm.Function"} else None
 
 
@@ -29,7 +30,7 @@ def _from_plugin(source: object) -> GraphDesc | None:
     for name in plugins.names(plugins.READERS):
         graph = plugins.load(plugins.READERS, name)(source)
         if isinstance(graph, GraphDesc):
-            return desc.read(graph)
+            return user_graph.read(graph)
         if graph is not None:
             raise ExportError(
                 f"the reader plug-in {name!r} returned a {type(graph).__name__}. Return a GraphDesc or None."
@@ -39,7 +40,7 @@ def _from_plugin(source: object) -> GraphDesc | None:
 
 def read(source: Any, example_input: Any = None) -> GraphDesc:
     if isinstance(source, GraphDesc):
-        return desc.read(source)
+        return user_graph.read(source)
     if isinstance(source, str | os.PathLike):
         if not os.fspath(source) or "\0" in os.fspath(source):
             raise ExportError(f"{os.fspath(source)!r} is not a path. Name a model's file or folder.")
@@ -47,10 +48,10 @@ def read(source: Any, example_input: Any = None) -> GraphDesc:
         is_ours = path.suffix.lower() in files.SUFFIXES or str(path) == "-"
         return (None if is_ours else _from_plugin(path)) or files.read(path)
     if hasattr(source, "get_all_nodes") and hasattr(source, "get_input_edges"):
-        return nncf.read(source)
+        return nncf_graph.read(source)
     if reader := _framework_reader(source):
         module = import_module(f"{__name__}.{reader}")
-        graph: GraphDesc = module.read(source, example_input) if reader == "torch" else module.read(source)
+        graph: GraphDesc = module.read(source, example_input) if reader == "torch.objects" else module.read(source)
         return graph
     if (found := _from_plugin(source)) is not None:
         return found

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from netron_export.graph import notes, ops
+from netron_export import ops
+from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Dim, EdgeDesc, GraphDesc, NodeDesc, PortDesc
 from netron_export.graph.dtypes import INDEX_TYPES, UNKNOWN, elements
 from netron_export.graph.limits import check_operations
-from netron_export.graph.spelling import spell
+from netron_export.ops.spelling import spell
 
 
 class TensorType(NamedTuple):

@@ -10,11 +10,12 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
+from netron_export.display.text import first_few
 from netron_export.errors import ExportError
 from netron_export.graph import limits
 from netron_export.graph.desc import GraphDesc
 
-SUFFIXES = {".xml": None, ".onnx": "onnx", ".pt2": "pt2"}
+SUFFIXES = {".xml": None, ".onnx": "onnx.model", ".pt2": "torch.pt2"}
 
 _LISTED = 12
 _UNSUPPORTED = {
@@ -58,13 +59,14 @@ def model_file(path: Path) -> Path:
     if not models:
         raise ExportError(f"{path}: this folder has no model. Pass an .xml, .onnx or .pt2 file.")
     if len(models) > 1:
-        listed = ", ".join(str(file.relative_to(path)) for file in models[:_LISTED]) + ", ..." * (len(models) > _LISTED)
+        listed = ", ".join(first_few([str(file.relative_to(path)) for file in models], _LISTED))
         raise ExportError(f"{path}: this folder has {len(models)} models. Pass one of them: {listed}")
     return models[0]
 
 
 def _read_xml(stream: IO[bytes], path: Path | None) -> GraphDesc:
-    from netron_export.readers import ir, xmlfile
+    from netron_export.readers import xmlfile
+    from netron_export.readers.openvino import ir
 
     if not stream.seekable() or stream.tell():
         from tempfile import TemporaryFile
@@ -80,11 +82,11 @@ def _read_xml(stream: IO[bytes], path: Path | None) -> GraphDesc:
     first = next(tree)
     if first[0].get("netron_export") is None:
         return ir.read(chain([first], tree), path)
-    from netron_export.readers import export
+    from netron_export.readers import netron_file
 
-    export.check_version(first[0])
+    netron_file.check_version(first[0])
     deque(tree, 0)
-    return export.read(first[0])
+    return netron_file.read(first[0])
 
 
 def read(path: Path) -> GraphDesc:

@@ -12,12 +12,12 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
-from netron_export.graph import ops
+from netron_export import ops
+from netron_export.display.text import clipped
 from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc
 from netron_export.graph.dtypes import dimension, element_type
 from netron_export.graph.limits import check_depth
-from netron_export.graph.spelling import spell
-from netron_export.graph.text import clipped
+from netron_export.ops.spelling import spell
 from netron_export.readers import bodies
 from netron_export.readers.builder import Builder, Tensor, TensorType, functions_graph, tensor_type
 

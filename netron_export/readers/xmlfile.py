@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 import re
 from collections.abc import Iterator
 from typing import IO, Any
@@ -16,12 +17,7 @@ from netron_export.graph import limits
 Element = Any  # lxml's stubs type every attribute as str | bytes | None, which buries the readers in casts
 
 _CHUNK = 1 << 18
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32"), (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"),
-)  # fmt: skip
 _DECLARATION = re.compile(rb"<\?xml\s[^>]{0,500}\?>")
-_DECLARED = re.compile(rb"""<\?xml\s[^>]{0,200}?encoding\s*=\s*["']([\w.-]+)""")
 _PROLOG_ITEM = re.compile(rb"\s*(?:<!--.*?-->|<\?.*?\?>|<!(?!--)[^>]*>|\]\s*>|\xef\xbb\xbf)", re.DOTALL)
 _ROOT = re.compile(rb"\s*<([^\s/>!?]+)")
 _LAYER = re.compile(rb"<layer[\s/>]")
@@ -30,36 +26,24 @@ _NO_OPERATION = re.compile(rb'\n<layer id="(?:[gbm]|[0-9]+c)')  # the groups and
 _PASS_XML = "Pass the model's .xml file."
 
 
-def _encoding(head: bytes) -> str:
-    """Trust the bytes over the declaration: editors change the one and leave the other."""
-    for bom, name in _BOMS:
-        if head.startswith(bom):
-            return name
-    if re.match(rb"(?:\s\0)*<\0[?!a-z]\0", head):
-        return "utf-16-le"
-    if re.match(rb"(?:\0\s)*\0<\0[?!a-z]", head):
-        return "utf-16-be"
-    declared = _DECLARED.search(head, 0, 4096)
-    label = declared[1].decode() if declared else "utf-8"
+def _chunks(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
+    """Yield the file in pieces, with UTF-16 and UTF-32 as UTF-8. A declared code page is left to the parser."""
+    recoded = stream if encoding == "utf-8" else codecs.EncodedFile(stream, "utf-8", encoding)
     try:
-        return codecs.lookup(label).name if b"<net".decode(label, "replace") == "<net" else "utf-8"
-    except (LookupError, UnicodeError):
-        raise ExportError(f"unknown encoding {label!r}. Save the file as UTF-8.") from None
+        yield from iter(lambda: recoded.read(_CHUNK), b"")
+    except UnicodeError:
+        raise ExportError(f"this is binary data, or not valid {encoding} text. {_PASS_XML}") from None
 
 
-def _utf8_chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    chunk = stream.read(_CHUNK)
-    encoding = _encoding(chunk)
-    decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
-    while chunk:
-        try:
-            yield decoder.decode(chunk).encode() if decoder else chunk
-        except UnicodeError:
-            raise ExportError(f"the file is not valid {encoding} text. {_PASS_XML}") from None
-        chunk = stream.read(_CHUNK)
+def _tidied_prolog(prolog: bytes, encoding: str) -> bytes:
+    """Put the declaration first. Drop it where the bytes know better: editors change them and leave it."""
+    found = _DECLARATION.search(prolog)
+    names_code_page = found is not None and encoding == "utf-8" and b"utf" not in found[0].lower()
+    declaration = found[0] if found and names_code_page else b""
+    return declaration + _DECLARATION.sub(b"", prolog, 1).replace(codecs.BOM_UTF8, b"")
 
 
-def _checked_head(head: bytes) -> bytes:
+def _checked_head(head: bytes, encoding: str) -> bytes:
     """Return the start of an IR file as the parser wants it, or name what kind of file this is."""
     if not head.strip():
         raise ExportError("the file is empty. Save or download the model again.")
@@ -69,7 +53,7 @@ def _checked_head(head: bytes) -> bytes:
         if b"<!ENTITY" in item[0] and not item[0].lstrip().startswith(b"<!--"):
             raise ExportError("the file declares XML entities, which are never expanded. Remove its DOCTYPE.")
     root = _ROOT.match(head, end)
-    if b"\0" in head[:4096]:
+    if re.search(rb"[\0-\x08]", head[:4096]):
         raise ExportError(f"this is binary data, perhaps the .bin with the weights, and not an IR. {_PASS_XML}")
     if root is None and head.lstrip().startswith(b"<"):
         raise ExportError("the XML ends before its first element. Is the file cut short?")
@@ -78,12 +62,12 @@ def _checked_head(head: bytes) -> bytes:
     if root[1] != b"net":
         found = root[1][:40].decode(errors="replace")
         raise ExportError(f"this is XML, but not an OpenVINO IR: its root is <{found}>, not <net>. {_PASS_XML}")
-    # A declaration may only stand at the very start, and no longer tells the encoding.
-    prolog = _DECLARATION.sub(b"", head[:end], 1).replace(codecs.BOM_UTF8, b"")
-    return prolog + re.sub(rb"""\A(\s*<net[^>]{0,999}?)\sxmlns=(?:"[^"]*"|'[^']*')""", rb"\1", head[end:])
+    return _tidied_prolog(head[:end], encoding) + re.sub(
+        rb"""\A(\s*<net[^>]{0,999}?)\sxmlns=(?:"[^"]*"|'[^']*')""", rb"\1", head[end:]
+    )
 
 
-def _check_size(stream: IO[bytes]) -> int:
+def _check_size(stream: IO[bytes], encoding: str) -> int:
     size = stream.seek(0, 2)
     stream.seek(0)
     if size > limits.MAX_FILE_BYTES:
@@ -92,7 +76,7 @@ def _check_size(stream: IO[bytes]) -> int:
     # Counting first refuses in seconds, and in no memory, what would take minutes and gigabytes to parse.
     if size > limits.MAX_OPERATIONS * len("<layer/>"):
         count, tail = 0, b""
-        for chunk in _utf8_chunks(stream):
+        for chunk in _chunks(stream, encoding):
             count += len(_LAYER.findall(tail + chunk)) - len(_NO_OPERATION.findall(chunk))
             tail = chunk[-len("<layer") :]  # a tag may lie across two pieces
             limits.check_operations(count)
@@ -104,6 +88,8 @@ def _syntax_error(error: Any, at_end: bool) -> ExportError:
     reason = re.sub(r", line \d+, column \d+.*", "", first_line(error))
     if "depth" in reason.lower():
         return ExportError(f"line {error.lineno}: elements are nested too deep, past the limit. Flatten the model.")
+    if "unsupported encoding" in reason.lower():
+        return ExportError(f"unknown encoding ({reason}). Save the file as UTF-8.")
     if at_end:
         return ExportError(f"line {error.lineno}: the file is cut short ({reason}). Save or download it again.")
     if "encoding" in reason.lower() or "UTF-8" in reason:
@@ -116,9 +102,11 @@ def growing_tree(stream: IO[bytes]) -> Iterator[tuple[Element, bool]]:
 
     The caller may delete the elements that it is done with, which keeps the memory of a large file small.
     """
-    size = _check_size(stream)
-    chunks = _utf8_chunks(stream)
-    chunk = _checked_head(next(chunks, b""))
+    stream.seek(0)
+    encoding = json.detect_encoding(stream.read(4))  # XML starts with ASCII, as JSON does
+    size = _check_size(stream, encoding)
+    chunks = _chunks(stream, encoding)
+    chunk = _checked_head(next(chunks, b""), encoding)
     # `huge_tree` lifts the bounds on depth and on the length of a value. That is safe with entities refused.
     parser: Any = etree.XMLPullParser(
         events=("start",), tag="net", resolve_entities=False, no_network=True, load_dtd=False, huge_tree=True,

@@ -11,8 +11,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from netron_export.display.text import visible
 from netron_export.errors import ExportError
-from netron_export.graph.text import visible
 
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; img-src data: blob:"
 _IMPORT = re.compile(r"""(?<=['"])\./([\w-]+\.js)(?=['"])""")

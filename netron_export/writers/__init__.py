@@ -22,8 +22,8 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "netron": Format(".xml", "netron", always_groups=False),
-    "text": Format(".txt", "text", has_depth=True),
+    "netron": Format(".xml", "netron.printer", always_groups=False),
+    "text": Format(".txt", "text.views", has_depth=True),
     "dot": Format(".dot", "dot", has_depth=True),
     "svg": Format(".svg", "dot", "render_svg", has_depth=True),
     "png": Format(".png", "dot", "render_png", has_depth=True),

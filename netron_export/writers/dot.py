@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 
+from netron_export import ops
+from netron_export.display import colours, labels
+from netron_export.display.text import clipped, visible
+from netron_export.display.totals import Totals, group_totals
 from netron_export.errors import ExportError, first_line, require
-from netron_export.graph import labels, notes, ops
+from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path
 from netron_export.graph.dtypes import shape_text, type_text
-from netron_export.graph.text import clipped, visible
-from netron_export.graph.totals import Totals, group_totals
-from netron_export.writers import colours
 from netron_export.writers.inline import Link, inline_bodies
 
 _WHOLE_GRAPH = 400  # nodes that are drawn one by one

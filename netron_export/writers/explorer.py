@@ -6,13 +6,13 @@ import json
 import re
 from typing import Any
 
-from netron_export.graph import labels, notes
+from netron_export.display import colours, labels
+from netron_export.display.text import unique, visible
+from netron_export.display.totals import group_totals
+from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path, PortDesc, output_index
 from netron_export.graph.dtypes import type_text
-from netron_export.graph.text import unique, visible
 from netron_export.graph.topology import Topology
-from netron_export.graph.totals import group_totals
-from netron_export.writers import colours
 
 Json = dict[str, Any]
 

@@ -8,12 +8,13 @@ import re
 import time
 from typing import Any
 
+from netron_export.display import labels
+from netron_export.display.text import unique, visible
 from netron_export.errors import ExportError, require
-from netron_export.graph import labels, notes
+from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import type_text
-from netron_export.graph.status import whole_number
-from netron_export.graph.text import unique, visible
+from netron_export.graph.numbers import whole_number
 from netron_export.writers.inline import Link, inline_bodies
 
 _PURPOSE = "writing for TensorBoard"

@@ -1,38 +1,16 @@
 import pygraphviz
-import pytest
 from lxml import etree
 
-from netron_export import diff
-from tests import torch_zoo, zoo
-from tests.graphs import stack
-from tests.writers import parsers
+from tests import saved
+from tests.graphs import Sketch
 
 
 def legend(graph):
     return {node.attr["label"]: node.attr["fillcolor"] for node in graph.get_subgraph("cluster_legend").nodes()}
 
 
-def test_groups_are_clusters_or_below_the_depth_boxes(export):
-    labels = [
-        text.text for text in etree.parse(export(zoo.demo(), ".svg")).iterfind(".//{*}g[@class='cluster']//{*}text")
-    ]
-    assert sorted(labels) == ["blocks[0]", "blocks[1]", "head", "legend", "mlp", "mlp", "stem"]
-    assert set(parsers.dot_names(export(zoo.demo(), ".dot", depth=1)).values()) == {
-        "image",
-        "stem",
-        "blocks[0]",
-        "blocks[1]",
-        "head",
-        "scores",
-    }
-
-
-def test_large_model_stays_readable(export):
-    assert 5 < len(parsers.dot_names(export(stack(126), ".dot"))) < 150
-
-
 def test_colours_have_a_legend_and_tooltips_the_details(export):
-    graph = pygraphviz.AGraph(str(export(zoo.compressed("INT4_SYM"), ".dot")))
+    graph = pygraphviz.AGraph(str(export(saved.DEMO_INT4, ".dot")))
     colours = legend(graph)
     assert set(colours) == {"float", "W4 g16"}
     assert len(set(colours.values())) == 2
@@ -41,22 +19,22 @@ def test_colours_have_a_legend_and_tooltips_the_details(export):
     assert "strides: 4, 4" in convolution.attr["tooltip"]
 
 
-@pytest.mark.parametrize(
-    ("build", "meanings"),
-    [
-        (lambda: diff(zoo.demo(), zoo.build_model(blocks=3)).to_graph(), {"added"}),
-        pytest.param(
-            lambda: torch_zoo.executorch_stages()["partitioned"],
-            {"partition 0: XnnpackBackend", "QDQ cluster", "W8A8"},
-            marks=pytest.mark.newest,
-        ),
-    ],
-)
-def test_diffs_and_partitions_are_coloured(build, meanings, export):
-    assert meanings <= set(legend(pygraphviz.AGraph(str(export(build(), ".dot")))))
-
-
 def test_svg_and_png_are_laid_out(export):
-    svg = etree.parse(export(zoo.if_in_loop(), ".svg"))
+    svg = etree.parse(export(saved.IF_IN_LOOP, ".svg"))
     assert {"Tanh", "then", "else"} <= {text.text for text in svg.iter("{*}text")}
-    assert export(zoo.demo(), ".png").read_bytes().startswith(b"\x89PNG")
+    assert export(saved.DEMO, ".png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_module_that_has_the_name_of_its_layer_is_no_cluster(export):
+    add = Sketch()
+    x = add("linear", "MatMul", add("x", "Parameter"), add("w", "Const", shape=(8, 8)), notes={"module": "linear"})
+    x = add("act", "ReLU", x, notes={"module": "linear"})
+    graph = add.end(add("last", "Tanh", x, notes={"module": ""}))
+    for source in graph, export(graph, group="modules"):
+        drawn = pygraphviz.AGraph(str(export(source, ".dot")))
+        assert "linear" in [cluster.graph_attr["label"] for cluster in drawn.subgraphs()]
+        assert set(legend(drawn)) == {"float"}
+
+
+def test_clusters_keep_their_kind_in_an_export(export):
+    assert "QDQ cluster" in legend(pygraphviz.AGraph(str(export(export(saved.DEMO_INT8, group="qdq"), ".dot"))))

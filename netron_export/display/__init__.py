@@ -1,0 +1,1 @@
+"""Titles, colours, totals and tables: what writers and reports both say, said once."""

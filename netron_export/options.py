@@ -1,0 +1,77 @@
+"""The view options, and the passes that carry them out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from netron_export import progress
+from netron_export.display.text import as_texts
+from netron_export.errors import ExportError
+from netron_export.graph.desc import GraphDesc, callback_arguments, clone, rebuilt
+from netron_export.grouping.modes import MODES, GroupFunction, group_nodes
+from netron_export.quantization.activations import mark_quantized_inputs
+from netron_export.quantization.fold import fold_weights, unfolded
+from netron_export.quantization.ranges import drop_ranges
+from netron_export.selection.cut import select
+
+GET_ATTRIBUTES_FN_TYPE = Callable[[Any], Mapping[str, Any] | None]
+"""A function from a source's node to the attributes to show for it, or to ``None`` to keep the usual ones.
+
+>>> def only_metatype(node) -> dict[str, str]:
+...     return {"metatype": node.metatype.name}
+"""
+
+
+def analysed(graph: GraphDesc) -> GraphDesc:
+    """Return the graph folded, with the status of each layer."""
+    if graph.view.get("fold"):
+        return graph
+    progress.report("folding")
+    return mark_quantized_inputs(fold_weights(graph))
+
+
+def relabelled(graph: GraphDesc, function: GET_ATTRIBUTES_FN_TYPE, as_text: bool = True) -> GraphDesc:
+    nodes = [clone(node) for node in graph.nodes]
+    for node, argument in zip(nodes, callback_arguments(graph), strict=True):
+        attrs = None if argument is None else function(argument)
+        if isinstance(attrs, Mapping):
+            node.attrs = as_texts(attrs) if as_text else dict(attrs)
+        elif attrs is not None:
+            raise ExportError(
+                f"get_attributes_fn returned a {type(attrs).__name__} for {node.name!r}. Return a dict or None."
+            )
+        node.bodies = {label: relabelled(body, function, as_text) for label, body in node.bodies.items()}
+    return rebuilt(graph, nodes)
+
+
+@dataclass(frozen=True)
+class View:
+    group: str | GroupFunction = "auto"
+    fold: bool = True
+    include_fq_params: bool = False
+    only: str | None = None
+    around: str | None = None
+    hops: int = 2
+    get_attributes_fn: GET_ATTRIBUTES_FN_TYPE | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.group) and self.group not in MODES:
+            raise ExportError(f"unknown group mode {self.group!r}. Use a function, or one of {', '.join(MODES)}.")
+        if not isinstance(self.hops, int) or self.hops < 0:
+            raise ExportError(f"hops is {self.hops!r}. Give a whole number, 0 or more.")
+        if self.get_attributes_fn is not None and not callable(self.get_attributes_fn):
+            raise ExportError("get_attributes_fn is not a function. Pass one that takes a node and returns a dict.")
+
+    def apply(self, graph: GraphDesc, always_group: bool = False) -> GraphDesc:
+        """``always_group`` is for viewers in which groups cost no clicks, so that ``auto`` groups a small graph too."""
+        # A status needs the ranges, and the quantizers outside a cut, so it comes first.
+        folded = analysed(graph)
+        graph = folded if self.fold or folded is graph else unfolded(graph, folded)
+        if not self.include_fq_params:
+            graph = drop_ranges(graph)
+        progress.report("grouping")
+        graph = group_nodes(select(graph, self.only, self.around, self.hops), self.group, always_group)
+        progress.report("writing")
+        return graph if self.get_attributes_fn is None else relabelled(graph, self.get_attributes_fn)

@@ -1,0 +1,1 @@
+"""NNCF graphs of every back end."""

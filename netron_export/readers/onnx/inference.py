@@ -1,0 +1,78 @@
+"""The types of an ONNX model's tensors, inferred on a copy that has no weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from netron_export import ops
+from netron_export.errors import require
+from netron_export.graph.desc import UNRANKED
+from netron_export.graph.dtypes import dimension, elements, onnx_element_type
+from netron_export.readers.builder import TensorType
+
+onnx = require("onnx", "reading an ONNX model")
+
+# Shape inference needs the values of small constants, such as a target shape.
+_KEPT_ELEMENTS = 64
+
+
+def value_type(proto: Any) -> TensorType:
+    kind = proto.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        inner = value_type(getattr(proto, kind).elem_type)
+        return inner if kind == "optional_type" else TensorType(f"sequence of {inner.precision}", inner.shape)
+    if kind != "tensor_type":
+        return TensorType()
+    tensor = proto.tensor_type
+    # Inference numbers the sizes that it does not know: unk__12.
+    dims = [
+        dimension(
+            dim.dim_value if dim.HasField("dim_value") else None if dim.dim_param.startswith("unk__") else dim.dim_param
+        )
+        for dim in tensor.shape.dim
+    ]
+    return TensorType(onnx_element_type(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else UNRANKED)
+
+
+def _replace_unknown_operators(graph: Any) -> None:
+    """ONNX cannot infer through ONNX Runtime's own operators, so standard ones stand in for them."""
+    for node in graph.node:
+        if node.domain != "com.microsoft":
+            continue
+        stand_in = ops.DOMAINS[node.domain].get(node.op_type, ops.PLAIN).infers_as
+        if node.op_type == "MatMulNBits":
+            sizes = {attribute.name: attribute.i for attribute in node.attribute}
+            weight = f"{node.output[0]} stand-in"
+            graph.input.append(onnx.helper.make_tensor_value_info(weight, 1, [sizes.get("K"), sizes.get("N")]))
+            operation, operands = "MatMul", [node.input[0], weight]
+        elif stand_in and not (node.op_type == "FusedMatMul" and node.attribute):
+            operation, positions = stand_in
+            operands = [node.input[at] for at in positions if at < len(node.input)]
+        else:
+            continue
+        node.op_type, node.domain = operation, ""
+        node.input[:] = operands
+
+
+def inferred(model: Any, nodes: Iterable[Any], inputs: Iterable[Any], graph: Any = None) -> Any:
+    """Return a graph of these nodes with every type that can be inferred. ``graph`` adds constants and known types."""
+    light = onnx.ModelProto(
+        ir_version=max(model.ir_version, 8), opset_import=model.opset_import, functions=model.functions
+    )
+    light.graph.node.extend(nodes)
+    light.graph.input.extend(inputs)
+    if graph is not None:
+        light.graph.output.extend(graph.output)
+        light.graph.value_info.extend(graph.value_info)
+        declared = {value.name for value in graph.input}
+        for tensor in graph.initializer:
+            if elements(tensor.dims) <= _KEPT_ELEMENTS and tensor.data_location != onnx.TensorProto.EXTERNAL:
+                light.graph.initializer.append(tensor)
+            elif tensor.name not in declared:
+                light.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    _replace_unknown_operators(light.graph)
+    try:
+        return onnx.shape_inference.infer_shapes(light, data_prop=True).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
+        return light.graph  # a model that does not check is still worth a look

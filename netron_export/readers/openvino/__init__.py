@@ -1,0 +1,1 @@
+"""OpenVINO: IR files, and models in memory."""

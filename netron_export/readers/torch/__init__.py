@@ -1,0 +1,1 @@
+"""PyTorch and ExecuTorch: objects, and ``.pt2`` files."""

@@ -1,0 +1,152 @@
+"""What a torch.fx graph and a ``.pt2`` file have in common: how a call of a PyTorch operator becomes a node."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from netron_export import ops
+from netron_export.display.text import attribute_text
+from netron_export.graph import notes
+from netron_export.graph.desc import Constant, GraphDesc, NodeDesc, PortDesc
+from netron_export.graph.dtypes import element_type
+from netron_export.ops.spelling import spell
+from netron_export.readers import bodies
+from netron_export.readers.builder import Builder, Tensor, TensorType
+
+# Checks that export adds. They compute nothing, and nothing reads them.
+_CHECKS = re.compile(r"_assert_|sym_constrain_range|_guards_fn")
+_CALIBRATED = re.compile(r"scale|zero_point|multiplier|shift|^arg\d")
+_BODY_LABELS = {"cond": ("then", "else"), "while_loop": ("condition", "body")}
+
+
+class Operand(NamedTuple):
+    """An argument that is another node's output."""
+
+    node: NodeDesc
+    port: PortDesc
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple) and not isinstance(value, Operand):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _setting(value: Any) -> Any:
+    """Return an argument with ``?`` for each size in it that is computed."""
+    if isinstance(value, Operand):
+        return "?"
+    return [_setting(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def short_name(operation: str) -> str:
+    """Return ``conv2d`` for ``aten.conv2d.default``."""
+    parts = operation.split(".")
+    return parts[1] if len(parts) > 1 else operation
+
+
+def is_check(operation: str) -> bool:
+    return bool(_CHECKS.match(short_name(operation)))
+
+
+def _bind(node: NodeDesc, body: GraphDesc, label: str) -> None:
+    """A body's inputs are the last operands of its call."""
+    parameters = [inner for inner in body.nodes if inner.node_type == ops.INPUT]
+    results = [inner for inner in body.nodes if inner.node_type == ops.OUTPUT]
+    for parameter, port in zip(reversed(parameters), reversed(node.inputs), strict=False):
+        bodies.bind_input(parameter, int(port.port_id))
+    if label == "condition":
+        for result in results:
+            result.notes[notes.PURPOSE] = "execution condition"
+        return
+    for at, result in enumerate(results):
+        bodies.bind_output(result, at)
+        if "condition" in node.bodies and at < len(parameters):
+            bodies.bind_back_edge(result, parameters[at])
+
+
+def add_call(
+    builder: Builder,
+    name: str,
+    operation: str,
+    arguments: Mapping[str, Any],
+    outputs: Sequence[TensorType],
+    *,
+    node_type: str | None = None,
+    source: Any = None,
+) -> NodeDesc:
+    """Add a call. An ``Operand`` among the arguments becomes an edge, a ``PortDesc`` a weight, a graph a body."""
+    node_type = node_type or (ops.EMBEDDING if operation == "embedding" else spell(short_name(operation)))
+    is_quantizing = ops.op_named(node_type).is_quantizer or "quant" in operation
+    operands: list[Tensor | PortDesc] = []
+    graphs: list[GraphDesc] = []
+    attrs = {}
+    for key, value in arguments.items():
+        leaves = list(_leaves(value))
+        operands += [leaf for leaf in leaves if isinstance(leaf, Operand | PortDesc)]
+        graphs += [leaf for leaf in leaves if isinstance(leaf, GraphDesc)]
+        if is_quantizing and _CALIBRATED.search(key) and isinstance(value, int | float):
+            # A calibrated number, which never enters the file. Whether it is zero tells symmetric from not.
+            constant = Constant(f"{name}.{key}", f"{name}.{key}", zero=value == 0)
+            operands.append(PortDesc("", "f32" if isinstance(value, float) else "i64", (), constant=constant))
+        elif any(leaf is not None and not isinstance(leaf, Operand | PortDesc | GraphDesc) for leaf in leaves):
+            attrs[key] = attribute_text(_setting(value))
+    if node_type == ops.QUANTIZE and outputs and (dtype := attrs.get("dtype") or attrs.get("output_dtype")):
+        # NNCF leaves the float type on the nodes that it inserts.
+        outputs = [outputs[0]._replace(precision=element_type(dtype))]
+    if node_type == "Convolution" and attrs.get("transposed") == "true":
+        node_type = "Deconvolution"
+    node = builder.add(
+        name, operation, outputs, operands=len(operands), node_type=node_type, attrs=attrs, source=source
+    )
+    for at, operand in enumerate(operands):
+        if isinstance(operand, PortDesc):
+            node.inputs.append(PortDesc(str(at), operand.precision, operand.shape, constant=operand.constant))
+        else:
+            builder.connect(operand, node, at)
+    labels = _BODY_LABELS.get(short_name(operation), ("body",))
+    for at, body in enumerate(graphs):
+        label = labels[at] if at < len(labels) else f"body {at}"
+        body.name = name
+        node.bodies[label] = body
+        _bind(node, body, label)
+    return node
+
+
+def add_outputs(builder: Builder, values: Any, states: Mapping[int, str], source: Any = None) -> None:
+    """Add a Result for each returned tensor, and an Assign for each that is a buffer's new value."""
+    returned = [(at, value) for at, value in enumerate(_leaves(values)) if isinstance(value, Operand)]
+    results = [value for at, value in returned if at not in states]
+    for at, value in returned:
+        if at in states:
+            node = builder.add(
+                f"{states[at]} (new value)", "Assign", (), attrs={"variable_id": states[at]}, source=source
+            )
+            builder.connect(value, node, 0)
+    for at, value in enumerate(results):
+        builder.add_result("output" if len(results) == 1 else f"output_{at}", value, source)
+
+
+def add_placeholder(
+    builder: Builder, name: str, kind: TensorType, stored_as: str | None, is_state: bool, source: Any = None
+) -> NodeDesc:
+    """Add an input of an exported program, which is a weight or a state if the program stores it."""
+    if stored_as is None:
+        return builder.add(name, ops.INPUT, [kind], source=source)
+    if is_state:
+        return builder.add(stored_as, "ReadValue", [kind], attrs={"variable_id": stored_as}, source=source)
+    return builder.add(stored_as, ops.CONST, [kind], source=source)
+
+
+def note_origin(node: NodeDesc, module: str | None, meta: Mapping[str, Any]) -> None:
+    if module is not None:
+        node.notes[notes.MODULE] = re.sub(r"^L\['self'\]\.?|@\d+", "", module)
+    custom = meta.get("custom")
+    for key, note in ("delegation_tag", notes.PARTITION), ("cluster", notes.CLUSTER):
+        value = meta.get(key, custom.get(key) if isinstance(custom, dict) else None)
+        if value is not None:
+            node.notes[note] = attribute_text(value)

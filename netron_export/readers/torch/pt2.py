@@ -1,0 +1,183 @@
+"""``.pt2`` files, from the JSON in them alone.
+
+``torch.export.load`` unpickles parts of the archive and evaluates its size expressions, so it can run code
+from the file. This reader needs no PyTorch, and opens neither the weights nor the sample inputs.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+from netron_export.errors import ExportError, first_line
+from netron_export.graph import limits
+from netron_export.graph.desc import Dim, GraphDesc, NodeDesc
+from netron_export.graph.dtypes import element_type
+from netron_export.readers.builder import Builder, TensorType, functions_graph
+from netron_export.readers.torch import calls
+
+_GRAPH_FILE = re.compile(r"(?:.*/)?(?:models/([^/]+)|serialized_exported_program)\.json")
+_SCHEMA_MAJOR = 8
+
+# ScalarType, by its number in the export schema.
+_DTYPES = {
+    1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64",
+    9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16",
+    28: "uint16", 29: "float8_e4m3fn", 30: "float8_e5m2", 31: "float8_e4m3fnuz", 32: "float8_e5m2fnuz",
+    33: "float8_e8m0fnu", 34: "uint32", 35: "uint64",
+}  # fmt: skip
+_SCALARS = {"as_sym_int": "i64", "as_sym_bool": "boolean", "as_sym_float": "f64"}
+_ENUMS = {
+    "as_layout": {7: "torch.strided"},
+    "as_memory_format": {1: "torch.contiguous_format", 2: "torch.channels_last", 4: "torch.preserve_format"},
+    "as_scalar_type": {number: f"torch.{name}" for number, name in _DTYPES.items()},
+}
+_STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
+
+
+def _only(union: dict[str, Any]) -> tuple[str, Any]:
+    [(kind, value)] = union.items()
+    return kind, value
+
+
+def _size(size: dict[str, Any]) -> Dim:
+    kind, value = _only(size)
+    if kind == "as_int":
+        return int(value)
+    symbol = re.fullmatch(r"Symbol\('(\w+)'[^()]*\)", value["expr_str"])
+    return symbol[1] if symbol else -1
+
+
+def _names(argument: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return the kind and name of each value that an argument refers to."""
+    kind, value = _only(argument)
+    if kind == "as_tensor":
+        return [(kind, value["name"])]
+    if kind == "as_tensors":
+        return [("as_tensor", item["name"]) for item in value]
+    return [(kind, value["as_name"])] if kind in _SCALARS and "as_name" in value else []
+
+
+class _Reader:
+    def __init__(self, graph: dict[str, Any], depth: int) -> None:
+        limits.check_depth(depth)
+        self.graph, self.depth, self.builder = graph, depth, Builder()
+        self.values: dict[str, calls.Operand] = {}
+        # The file leaves out `getitem`. One is added for each output of a call with several, when it is used.
+        self.items: dict[str, tuple[NodeDesc, int]] = {}
+
+    def _type(self, kind: str, name: str) -> TensorType:
+        if kind != "as_tensor":
+            return TensorType(_SCALARS[kind], ())
+        meta = self.graph["tensor_values"].get(name)
+        return (
+            TensorType(element_type(_DTYPES.get(meta["dtype"], "")), tuple(map(_size, meta["sizes"])))
+            if meta
+            else TensorType()
+        )
+
+    def _operand(self, name: str) -> calls.Operand:
+        if name not in self.values:
+            whole, at = self.items[name]
+            port = whole.outputs[at]
+            arguments = {"arg0": calls.Operand(whole, port), "arg1": at}
+            node = calls.add_call(self.builder, name, "getitem", arguments, [TensorType(port.precision, port.shape)])
+            calls.note_origin(node, whole.notes.get("module"), {})
+            self.values[name] = calls.Operand(node, node.outputs[0])
+        return self.values[name]
+
+    def _value(self, argument: dict[str, Any]) -> Any:
+        kind, value = _only(argument)
+        if kind == "as_graph":
+            return _Reader(value["graph"], self.depth + 1).read({}, {})
+        if kind == "as_tensors":
+            return [self._operand(item["name"]) for item in value]
+        if kind in ("as_tensor", "as_name"):
+            return self._operand(value if kind == "as_name" else value["name"])
+        if kind in _SCALARS or kind == "as_optional_tensor":
+            return self._value(value)
+        if kind in ("as_sym_ints", "as_sym_floats", "as_sym_bools", "as_optional_tensors"):
+            return [self._value(item) for item in value]
+        if kind == "as_device":
+            return value["type"]
+        return None if kind == "as_none" else _ENUMS[kind].get(value, value) if kind in _ENUMS else value
+
+    def _add_call(self, call: dict[str, Any]) -> None:
+        operation = re.sub(r"^(torch\.ops\.(higher_order\.)?|_operator\.)", "", call["target"])
+        made = [pair for output in call["outputs"] for pair in _names(output)]
+        if not made and calls.is_check(operation):
+            return
+        arguments = {given["name"] or f"arg{at}": self._value(given["arg"]) for at, given in enumerate(call["inputs"])}
+        is_many = len(call["outputs"]) > 1 or any("as_tensors" in output for output in call["outputs"])
+        is_many = is_many or call.get("is_hop_single_tensor_return") is False
+        name = call.get("name") or (made[0][1] if made and not is_many else calls.short_name(operation))
+        node = calls.add_call(
+            self.builder, name, operation, arguments, [self._type(*pair) for pair in made] or [TensorType()]
+        )
+        metadata = call.get("metadata", {})
+        # Each entry of the stack is `key,module path,class`.
+        stack = metadata.get("nn_module_stack", "").split(";")[-1].split(",")
+        calls.note_origin(
+            node, stack[1] if len(stack) > 2 else None, {"custom": json.loads(metadata.get("custom", "{}"))}
+        )
+        for at, (_, output) in enumerate(made):
+            if is_many:
+                self.items[output] = node, at
+            else:
+                self.values[output] = calls.Operand(node, node.outputs[at])
+
+    def read(self, stored: dict[str, str], states: dict[int, str]) -> GraphDesc:
+        for kind, name in [pair for given in self.graph["inputs"] for pair in _names(given)]:
+            target = stored.get(name)
+            node = calls.add_placeholder(self.builder, name, self._type(kind, name), target, target in states.values())
+            self.values[name] = calls.Operand(node, node.outputs[0])
+        for call in self.graph["nodes"]:
+            self._add_call(call)
+        calls.add_outputs(self.builder, [self._value(output) for output in self.graph["outputs"]], states)
+        return self.builder.graph
+
+
+def _read_program(program: dict[str, Any]) -> GraphDesc:
+    if (major := program["schema_version"]["major"]) != _SCHEMA_MAJOR:
+        raise ExportError(
+            f"this .pt2 has schema {major}, and only {_SCHEMA_MAJOR} can be read safely. If you trust the file, pass "
+            "torch.export.load(path) from Python."
+        )
+    module = program["graph_module"]
+    inputs, outputs = ([_only(spec) for spec in module["signature"][key]] for key in ("input_specs", "output_specs"))
+    stored = {spec["arg"]["name"]: spec[_STORED[kind]] for kind, spec in inputs if kind in _STORED}
+    states = {at: spec["buffer_name"] for at, (kind, spec) in enumerate(outputs) if kind == "buffer_mutation"}
+    return _Reader(module["graph"], 0).read(stored, states)
+
+
+def read_file(path: Path) -> GraphDesc:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {
+                match[1] or "model": info
+                for info in archive.infolist()
+                if (match := _GRAPH_FILE.fullmatch(info.filename))
+            }
+            if not members:
+                raise ExportError("this archive has no exported program in it. Write one with torch.export.save.")
+            if sum(info.file_size for info in members.values()) > limits.MAX_FILE_BYTES:
+                raise ExportError("the graph in this archive is larger than the limit. Export a part of the model.")
+            return functions_graph(
+                {name: _read_program(json.loads(archive.read(info))) for name, info in sorted(members.items())}
+            )
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        NotImplementedError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+    ) as error:
+        raise ExportError(
+            f"not a .pt2 file, or a damaged one ({first_line(error)}). Write it with torch.export.save."
+        ) from error

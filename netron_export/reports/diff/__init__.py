@@ -1,0 +1,1 @@
+"""How two models differ: `skeleton`, then `match`, then `changes`."""

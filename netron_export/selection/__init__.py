@@ -1,0 +1,1 @@
+"""Finds the layers that a pattern means, and cuts them out."""

@@ -1,0 +1,1 @@
+"""The file for stock Netron."""
