@@ -12,6 +12,7 @@ from netron_export.options import GET_ATTRIBUTES_FN_TYPE, View, analysed, relabe
 from netron_export.quantization.ranges import drop_ranges
 from netron_export.reports.diff.report import Diff
 from netron_export.reports.summary.report import Summary
+from netron_export.selection.patterns import Patterns
 
 
 def load(source: Any, *, example_input: Any = None) -> GraphDesc:
@@ -59,7 +60,7 @@ def save_for_netron(
     *,
     group: str | GroupFunction = "auto",
     fold: bool = True,
-    only: str | None = None,
+    only: Patterns | None = None,
     around: str | None = None,
     hops: int = 2,
     example_input: Any = None,
@@ -83,7 +84,7 @@ def save(
     group: str | GroupFunction = "auto",
     fold: bool = True,
     include_fq_params: bool = False,
-    only: str | None = None,
+    only: Patterns | None = None,
     around: str | None = None,
     hops: int = 2,
     depth: int | None = None,

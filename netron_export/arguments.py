@@ -34,7 +34,12 @@ def _add_view_flags(parser: argparse.ArgumentParser) -> None:
     add("--group", choices=MODES, default="auto", help="how to group layers (default: auto)")
     add("--no-fold", action="store_true", help="draw each constant and each step of its decompression")
     add("--fq-params", action="store_true", help="keep the range inputs of quantizers")
-    add("--only", metavar="PATTERN", help="just the matching layers or groups, such as layers.3")
+    add(
+        "--only",
+        metavar="PATTERN",
+        action="append",
+        help="just what matches, such as layers[3-9] or W8; may be repeated",
+    )
     add("--around", metavar="NAME", help="just this layer's neighbourhood")
     add("--hops", metavar="N", type=int, default=2, help="the reach of --around (default: 2)")
 
@@ -85,5 +90,10 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
     else:
         _add_view_flags(parser)
     if command == "summary":
-        add("--ignored-scope", metavar="PATTERN", help="print, as code, the nncf.IgnoredScope for a group or pattern")
+        add(
+            "--ignored-scope",
+            metavar="PATTERN",
+            action="append",
+            help="print, as code, the nncf.IgnoredScope for a group or pattern",
+        )
     return parser

@@ -17,7 +17,7 @@ from netron_export.errors import ExportError
 from netron_export.options import View, analysed
 from netron_export.readers.files import model_file
 from netron_export.reports.diff.report import Diff
-from netron_export.reports.summary.ignored import ignored_scope_code
+from netron_export.reports.summary.ignored import ignorable_names, ignored_scope_code
 from netron_export.reports.summary.report import Summary
 from netron_export.writers import FORMATS, check_depth, format_of
 from netron_export.writers.text.terminal import can_show, style_for
@@ -77,7 +77,7 @@ def _summary(args: Namespace) -> int:
     if args.ignored_scope is None:
         _print_report(Summary(graph), args.format)
     else:
-        print(ignored_scope_code(graph, args.ignored_scope))
+        print(ignored_scope_code(ignorable_names(graph, args.ignored_scope)))
     return OK
 
 

@@ -15,6 +15,7 @@ from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.grouping.modes import GroupFunction, group_nodes
 from netron_export.options import GET_ATTRIBUTES_FN_TYPE, View
+from netron_export.selection.patterns import Patterns
 
 VIEWERS = ("netron", "tensorboard", "explorer")
 
@@ -89,7 +90,7 @@ def show(
     group: str | GroupFunction = "auto",
     fold: bool = True,
     include_fq_params: bool = False,
-    only: str | None = None,
+    only: Patterns | None = None,
     around: str | None = None,
     hops: int = 2,
     get_attributes_fn: GET_ATTRIBUTES_FN_TYPE | None = None,

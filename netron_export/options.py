@@ -10,11 +10,13 @@ from netron_export import progress
 from netron_export.display.text import as_texts
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc, callback_arguments, clone, rebuilt
+from netron_export.graph.file_format import is_from_format_1
 from netron_export.grouping.modes import MODES, GroupFunction, group_nodes
-from netron_export.quantization.activations import mark_quantized_inputs
+from netron_export.quantization.activations import mark_quantized_inputs, without_input_statuses
 from netron_export.quantization.fold import fold_weights, unfolded
 from netron_export.quantization.ranges import drop_ranges
 from netron_export.selection.cut import select
+from netron_export.selection.patterns import Patterns
 
 GET_ATTRIBUTES_FN_TYPE = Callable[[Any], Mapping[str, Any] | None]
 """A function from a source's node to the attributes to show for it, or to ``None`` to keep the usual ones.
@@ -25,10 +27,12 @@ GET_ATTRIBUTES_FN_TYPE = Callable[[Any], Mapping[str, Any] | None]
 
 
 def analysed(graph: GraphDesc) -> GraphDesc:
-    """Return the graph folded, with the status of each layer."""
-    if graph.view.get("fold"):
+    """Return the graph folded, with the status of each layer. An export of format 1 is gone over by today's rules."""
+    if graph.view.get("fold") and not is_from_format_1(graph):
         return graph
     progress.report("folding")
+    if is_from_format_1(graph):
+        graph = without_input_statuses(graph)
     return mark_quantized_inputs(fold_weights(graph))
 
 
@@ -51,7 +55,7 @@ class View:
     group: str | GroupFunction = "auto"
     fold: bool = True
     include_fq_params: bool = False
-    only: str | None = None
+    only: Patterns | None = None
     around: str | None = None
     hops: int = 2
     get_attributes_fn: GET_ATTRIBUTES_FN_TYPE | None = None
@@ -68,7 +72,7 @@ class View:
         """``always_group`` is for viewers in which groups cost no clicks, so that ``auto`` groups a small graph too."""
         # A status needs the ranges, and the quantizers outside a cut, so it comes first.
         folded = analysed(graph)
-        graph = folded if self.fold or folded is graph else unfolded(graph, folded)
+        graph = folded if self.fold or graph.view.get("fold") else unfolded(graph, folded)
         if not self.include_fq_params:
             graph = drop_ranges(graph)
         progress.report("grouping")

@@ -11,7 +11,7 @@ from netron_export.arguments import COMMANDS, parser_for
 from tests import zoo
 from tests.conftest import ROOT
 
-INTERNAL = {"NodeDesc.status"}  # a field that only the package itself reads
+INTERNAL = {"NodeDesc.status", "GraphDesc.recipe"}  # fields that only the package itself reads
 
 
 def signature(function):
@@ -35,7 +35,8 @@ def surface():
         is_made_by_users = inspect.isfunction(thing) or name.endswith("Desc")
         yield name + (signature(thing) if is_made_by_users else "")
         if inspect.isclass(thing) and name != "GET_ATTRIBUTES_FN_TYPE":
-            for member, value in sorted(vars(thing).items()):
+            own = [vars(cls) for cls in reversed(thing.__mro__) if cls.__module__.startswith("netron_export")]
+            for member, value in sorted({key: value for members in own for key, value in members.items()}.items()):
                 if not member.startswith("_") and f"{name}.{member}" not in INTERNAL:
                     yield f"{name}.{member}{signature(value) if inspect.isfunction(value) else ''}"
     for command in None, *COMMANDS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from netron_export.graph import notes
@@ -20,6 +21,11 @@ _PARTITIONS = ("#dcebfa", "#fae3dc", "#e1f5df", "#efe1f7", "#dff3f3", "#f7e1ec")
 
 def status_colour(status: str) -> str:
     return _STATUSES.get(status.partition(" ")[0], _OTHER_STATUS)
+
+
+def known_status_colour(text: str) -> str | None:
+    """Return the colour of a text if that is a status."""
+    return status_colour(text) if re.fullmatch(r"float|unknown|(?:W\d+|FP8|A\d+)(?:A\d+)?(?: g\d+)?", text) else None
 
 
 def node_colour(node: NodeDesc, is_diff: bool) -> tuple[str, str] | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from netron_export import ops
 from netron_export.display.text import unique
 from netron_export.graph import notes
@@ -37,6 +39,11 @@ def attributes(node: NodeDesc) -> dict[str, str]:
     for key, value in (*pairs, *node.attrs.items()):
         shown[unique(key, dict.fromkeys(shown, 1), "{}_{}") if key in shown else key] = value
     return shown
+
+
+def joined_statuses(counts: Mapping[str, int]) -> str:
+    """Return ``W4+W8``, with the narrowest first, and float and unknown last."""
+    return "+".join(sorted(counts, key=lambda text: (text[0].islower(), len(text.partition(" ")[0]), text)))
 
 
 def short_name(node: NodeDesc) -> str:

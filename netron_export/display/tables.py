@@ -3,32 +3,63 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from netron_export.display.text import markdown, visible
+from netron_export.display.colours import known_status_colour
+from netron_export.display.repeats import collapse
+from netron_export.display.text import markdown, times, visible
 
 _WIDEST_COLUMN = 48
+_LISTED = 25
 
 
 class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    title: str = ""
+    """Without one, the first column's heading is the title, and text leaves out the other headings."""
 
     def text(self) -> str:
-        rows = [[visible(cell) for cell in row] for row in self.rows]
+        rows = [[visible(cell) for cell in row] for row in ([self.header, *self.rows] if self.title else self.rows)]
         widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
         lines = ["  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
-        return "\n".join([self.header[0], *[line.rstrip() for line in lines]])
+        return "\n".join([visible(self.title or self.header[0]), *[line.rstrip() for line in lines]])
 
     def markdown(self) -> str:
-        rows = [self.header, ["---"] * len(self.header), *[[markdown(cell) for cell in row] for row in self.rows]]
-        return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        header, *rows = ([markdown(cell) for cell in row] for row in (self.header, *self.rows))
+        lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+        return "\n".join([f"**{markdown(self.title)}**\n", *lines] if self.title else lines)
 
     def html(self) -> str:
-        def line(tag: str, row: Sequence[str]) -> str:
-            # MathJax would take the text between two dollar signs for a formula.
-            cells = (html.escape(visible(cell)).replace("$", "<span>$</span>") for cell in row)
-            return "<tr>" + "".join(f'<{tag} style="text-align:left">{cell}</{tag}>' for cell in cells) + "</tr>"
+        caption = f'<caption style="text-align:left"><b>{html_text(self.title)}</b></caption>' if self.title else ""
+        rows = [_html_row("th", self.header), *[_html_row("td", row) for row in self.rows]]
+        return f"<table>{caption}{''.join(rows)}</table>"
 
-        return f"<table>{line('th', self.header)}{''.join(line('td', row) for row in self.rows)}</table>"
+
+def html_text(text: str) -> str:
+    # MathJax would take the text between two dollar signs for a formula.
+    return html.escape(visible(text)).replace("$", "<span>$</span>")
+
+
+def _html_row(tag: str, row: Sequence[str]) -> str:
+    def cell(text: str) -> str:
+        colour = known_status_colour(text) if tag == "td" else None
+        style = f";background:{colour};color:#000" if colour else ""
+        return f'<{tag} style="text-align:left{style}">{html_text(text)}</{tag}>'
+
+    return f"<tr>{''.join(map(cell, row))}</tr>"
+
+
+def name_rows(named: Iterable[tuple[str, str]]) -> list[list[str]]:
+    """Return rows of a name and a fact. Among many, those that differ only in numbers are one row."""
+    pairs = list(named)
+    if len(pairs) <= _LISTED:
+        return [list(pair) for pair in pairs]
+    by_fact: dict[str, list[str]] = {}
+    for name, fact in pairs:
+        by_fact.setdefault(fact, []).append(name)
+    rows = [[name, times(fact, count)] for fact, names in by_fact.items() for name, count in collapse(names)]
+    if len(rows) > _LISTED:
+        rows[_LISTED:] = [[f"and {len(rows) - _LISTED} more; the JSON has all", ""]]
+    return rows

@@ -55,6 +55,14 @@ def first_few(items: Sequence[str], limit: int) -> list[str]:
     return [*items[:limit], "..."] if len(items) > limit else list(items)
 
 
+def percent(part: float, whole: float) -> str:
+    """A share that is neither nothing nor all is never rounded to either."""
+    share = round(100 * part / whole) if whole else 0
+    if share == 0 < part:
+        return "<1%"
+    return ">99%" if share == 100 and part < whole else f"{share}%"
+
+
 def size_text(size: int) -> str:
     """Return a number of bytes as people write it."""
     for unit, scale in ("GB", 10**9), ("MB", 10**6), ("kB", 10**3):

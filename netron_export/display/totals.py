@@ -18,12 +18,13 @@ def _tally(counts: dict[str, int]) -> str:
 
 
 class Totals:
-    __slots__ = ("backends", "changes", "operations", "statuses", "time", "weights")
+    __slots__ = ("activations", "backends", "changes", "operations", "statuses", "time", "weights")
 
     def __init__(self, nodes: Iterable[NodeDesc] = ()) -> None:
         self.operations = self.time = 0
         self.weights: dict[str, tuple[PortDesc, int]] = {}  # with the number of elements
-        self.statuses: dict[str, int] = {}
+        self.statuses: dict[str, int] = {}  # of the layers with weights
+        self.activations: dict[str, int] = {}  # and of those without
         self.changes: dict[str, int] = {}
         self.backends: dict[str, int] = {}
         for node in nodes:
@@ -36,7 +37,7 @@ class Totals:
             if port.constant is not None:
                 self._add_constant(node, port, port.constant)
         if node.notes:
-            self._add_notes(node.notes)
+            self._add_notes(node)
         for body in node.bodies.values():
             for inner in body.nodes:
                 self.add(inner)
@@ -49,8 +50,10 @@ class Totals:
         if count > 1 and port.port_id not in ops.op_of(node).ranges:
             self.weights[constant.key] = port, count
 
-    def _add_notes(self, found: dict[str, str]) -> None:
-        for key, counts in (notes.STATUS, self.statuses), (notes.CHANGE, self.changes), (notes.BACKEND, self.backends):
+    def _add_notes(self, node: NodeDesc) -> None:
+        found = node.notes
+        statuses = self.activations if node.status and node.status.weights is None else self.statuses
+        for key, counts in (notes.STATUS, statuses), (notes.CHANGE, self.changes), (notes.BACKEND, self.backends):
             if key in found:
                 counts[found[key]] = counts.get(found[key], 0) + 1
         if notes.TIME in found:
@@ -62,6 +65,7 @@ class Totals:
         self.weights.update(other.weights)
         for mine, theirs in (
             (self.statuses, other.statuses),
+            (self.activations, other.activations),
             (self.changes, other.changes),
             (self.backends, other.backends),
         ):
@@ -75,6 +79,8 @@ class Totals:
     def attributes(self) -> dict[str, str]:
         """Return what a group says about itself, the status first."""
         shown = {notes.STATUS: _tally(self.statuses)} if self.statuses else {}
+        if self.activations:
+            shown["without_weights"] = _tally(self.activations)
         shown["operations"] = str(self.operations)
         if self.weights:
             shown["parameters"] = str(self.parameters)

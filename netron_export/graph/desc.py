@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement
 from netron_export.graph.notes import STUB
 
 if TYPE_CHECKING:
-    from netron_export.quantization.scheme import Status
+    from netron_export.quantization.scheme import Scheme, Status
 
 Dim = int | str
 """A size, -1 where it is unknown, or text: a symbol such as ``batch``, or a range such as ``1..512``."""
@@ -46,7 +46,13 @@ class Constant:
     overhead: int = 0
     """The bytes of its scales and zero points."""
     zero: bool | None = field(default=None, compare=False)
-    """Whether a zero point is all zeros, where the reader could look."""
+    """Whether a zero point lies in the middle of its type's range, where the reader could look."""
+    scheme: Scheme | None = field(default=None, compare=False)
+    """Where the source states it, as a tensor subclass does. Otherwise the chain tells."""
+    input_bits: int = field(default=0, compare=False)
+    """The width to which a layer that has this weight quantizes its input, with no operation for it in the graph."""
+    opaque: bool = field(default=False, compare=False)
+    """It is stored in a way that the reader cannot describe."""
 
 
 @dataclass(slots=True, init=False)
@@ -194,6 +200,8 @@ class GraphDesc:
     _: KW_ONLY
     name: str = "Graph"
     view: dict[str, str] = field(default_factory=dict)
+    recipe: dict[str, str] = field(default_factory=dict, init=False)
+    """For the package's own use: the model's record of how it was compressed and is to be run, by slashed keys."""
 
     def __repr__(self) -> str:
         return f"<GraphDesc {self.name!r}: {len(self.nodes)} nodes, {len(self.edges)} edges>"
@@ -211,7 +219,9 @@ def clone(node: NodeDesc) -> NodeDesc:
 
 def rebuilt(graph: GraphDesc, nodes: list[NodeDesc], edges: list[EdgeDesc] | None = None, **view: str) -> GraphDesc:
     """Return ``graph`` with other nodes, and with ``view`` added to its record."""
-    return GraphDesc(nodes, graph.edges if edges is None else edges, name=graph.name, view={**graph.view, **view})
+    new = GraphDesc(nodes, graph.edges if edges is None else edges, name=graph.name, view={**graph.view, **view})
+    new.recipe = graph.recipe
+    return new
 
 
 def walk(graph: GraphDesc) -> Iterator[NodeDesc]:

@@ -11,8 +11,10 @@ from netron_export.graph.desc import NodeDesc, Path, common_path
 from netron_export.graph.dtypes import INDEX_TYPES
 from netron_export.graph.topology import Topology
 from netron_export.grouping.scopes import PLUMBING, apparent_scope, stated_scope
+from netron_export.grouping.shared_calls import place_shared_calls
 from netron_export.ops import inserted
 from netron_export.quantization.ranges import constant_nodes
+from netron_export.quantization.scheme import has_weights
 
 _NAMED_SHARE = 0.3  # below this share of scoped names, the few that there are would only mislead
 _MANY_ENDS = 100
@@ -39,7 +41,7 @@ def _is_plumbing(node: NodeDesc, producers: list[int], light: list[bool]) -> boo
         reads_no_data = light[producers[0]] and all(light[producer] for producer in producers)
     else:
         reads_no_data = not node.inputs  # as `arange`
-    return reads_no_data and not (node.status or node.bodies or ops.op_of(node).changing)
+    return reads_no_data and not (has_weights(node) or node.bodies or ops.op_of(node).changing)
 
 
 def roles_of(topology: Topology) -> list[Role]:
@@ -95,6 +97,7 @@ class Placement:
         scopes.update((at, scope) for at, scope in apparent.items() if sharing[scope[0]] > 1)
         if len(scopes) < _NAMED_SHARE * len(own) or not any(scopes.values()):
             return False
+        place_shared_calls(self.topology, scopes)
         for at, scope in scopes.items():
             self.paths[at], self.movable[at] = scope, False
         return True
@@ -113,7 +116,7 @@ class Placement:
         for at in reversed(unnamed):
             if (path := self._common(topology.consumers[at], placed)) is not None:
                 # A convolution that lost its name when the batch norm was fused in is the norm's sibling.
-                sibling = path and topology.nodes[at].status and _NORMALIZATION.search(path[-1])
+                sibling = path and has_weights(topology.nodes[at]) and _NORMALIZATION.search(path[-1])
                 self.paths[at], placed[at] = path[:-1] if sibling else path, True
         for at in unnamed:
             if not placed[at] and (path := self._common(topology.producers[at], placed)) is not None:

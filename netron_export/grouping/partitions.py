@@ -69,7 +69,7 @@ class _Clusters:
         node, before = self.nodes[at], self._quantizers_before(at)
         if not self.free[at] or node.node_type in ops.NOT_OPERATIONS or ops.op_of(node).is_quantizer:
             return []
-        if not before and (node.status is None or node.status.is_float):
+        if not before and not (node.status and node.status.weight_bits):
             return []
         own = [p for p in before if self._fits(p, at) and all(c == at for c in self.topology.consumers[p])]
         return [at, *own, *self._members_after(at)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 
 from netron_export.graph import notes
@@ -19,28 +20,46 @@ NOT_OPERATIONS = ENDS | {CONST, FUNCTION}
 MAX_SHOWN_VALUES = 16
 
 DOMAINS: dict[str, dict[str, Op]] = {**torch.DOMAINS, **onnxruntime.DOMAINS, **onnx.DOMAINS, **openvino.DOMAINS}
-PLAIN = Op()
+UNKNOWN = Op()
+"""The record of every operator that is in no table."""
 
 # For a node that does not say its domain. Of two operators with one name, that of the later domain counts.
-_BY_NAME = {name: op for records in DOMAINS.values() for name, op in records.items() if name not in onnx.OWN_ORDER}
-_BY_NAME.update(openvino.DOMAINS["openvino"])
+_BY_NAME = {
+    name: op
+    for domain in ("aten", "qonnx", "com.microsoft", "onnx", "openvino")
+    for name, op in DOMAINS[domain].items()
+    if not (domain == "onnx" and name in onnx.OWN_ORDER)
+}
 
 
 @lru_cache(maxsize=4096)
-def _spelled_op(node_type: str, source_type: str) -> Op:
-    domain, _, name = source_type.rpartition("::")
-    return DOMAINS.get(domain or "onnx", {}).get(name) or _BY_NAME.get(node_type, PLAIN)
+def _spelled_op(node_type: str, source_type: str, domain: str | None) -> Op:
+    if domain is not None:
+        return _op_in_domain(domain, source_type or node_type, node_type)
+    # `quantized.linear.default`, `onnx::Slice`, or a bare name.
+    namespace, name, *_ = re.split(r"\.|::", source_type) if re.search(r"\.|::", source_type) else ("onnx", source_type)
+    return DOMAINS.get(namespace, {}).get(name) or op_named(node_type)
+
+
+def _op_in_domain(domain: str, name: str, node_type: str) -> Op:
+    """Anyone may call an operator ``Conv`` in a domain of their own. Only in these does it mean the usual one."""
+    name = name.removeprefix("onnx::")
+    if own := DOMAINS.get(onnx.ALIASES.get(domain, domain), {}).get(name):
+        return own
+    usual = op_named(node_type)
+    return usual if domain in onnxruntime.RESHAPED_DOMAINS or usual.is_quantizer else UNKNOWN
 
 
 def op_named(node_type: str) -> Op:
-    return _BY_NAME.get(node_type, PLAIN)
+    return _BY_NAME.get(node_type, UNKNOWN)
 
 
 def op_of(node: NodeDesc) -> Op:
     """Return the record under the source's own domain and name, or else that under the shared name."""
-    if notes.SOURCE_TYPE in node.notes:
-        return _spelled_op(node.node_type, node.notes[notes.SOURCE_TYPE])
-    return _BY_NAME.get(node.node_type, PLAIN)
+    found = node.notes
+    if found and (notes.SOURCE_TYPE in found or notes.DOMAIN in found):
+        return _spelled_op(node.node_type, found.get(notes.SOURCE_TYPE, ""), found.get(notes.DOMAIN))
+    return _BY_NAME.get(node.node_type, UNKNOWN)
 
 
 def steering_role(node: NodeDesc, port_id: str) -> str | None:

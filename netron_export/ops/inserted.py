@@ -10,8 +10,10 @@ from netron_export.graph.desc import NodeDesc
 _INPUT_SCALES = "nncf_smooth_quant", "/awq_mul"
 # ONNX Runtime's dynamic quantizer.
 _OUTPUT_SCALES = "_output_quantized_cast", "_quant_scales_mul", "_quant_output_scale_mul"
-# NNCF's quantizers, decompressors and adapters.
-_OTHERS = re.compile(r"nncf_|(?:pre|post)_hook__|/fq_(?:input|output|weights)|/awq_mul|_lora_")
+# NNCF's quantizers and decompressors.
+_OTHERS = re.compile(r"nncf_|(?:pre|post)_hook__|/fq_(?:input|output|weights)|/awq_mul")
+# Its adapters have counters for names, and are known by their weights.
+_ADAPTER_WEIGHTS = "_lora_A", "_lora_B"
 
 
 def scales_input(node: NodeDesc) -> bool:
@@ -23,4 +25,5 @@ def rescales(node: NodeDesc) -> bool:
 
 
 def is_inserted(node: NodeDesc) -> bool:
-    return rescales(node) or bool(_OTHERS.search(node.name))
+    is_adapter = any(port.constant and port.constant.name.endswith(_ADAPTER_WEIGHTS) for port in node.inputs)
+    return is_adapter or rescales(node) or bool(_OTHERS.search(node.name))

@@ -1,52 +1,64 @@
-"""Finds the layers whose input is quantized too, and completes their status."""
+"""Finds the operations whose input is quantized: it makes ``W8A8`` of ``W8``, and gives an Add its ``A8``."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from enum import Enum
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc, clone, rebuilt, walk
+from netron_export.graph.desc import GraphDesc, NodeDesc, clone, rebuilt
 from netron_export.graph.dtypes import narrow_width
+from netron_export.graph.numbers import whole_number
 from netron_export.graph.topology import Topology
-from netron_export.ops.record import Op
+from netron_export.ops import inserted
+from netron_export.ops.record import Op, Role
 from netron_export.quantization.quantizers import quantizer_bits
-from netron_export.quantization.scheme import set_status
+from netron_export.quantization.scheme import Status, has_weights, set_status
 
 _UNRECORDED = -1  # quantized, to a width that the source does not say
+_READS_NO_NUMBERS = ops.NOT_OPERATIONS | {"ShapeOf", "Assign", "ReadValue", ops.DELEGATE}
 
 Widths = Mapping[str, int]
-"""For each input that has an edge, the width that its tensor was quantized to, or 0."""
+"""For each input that has an edge and takes data, the width that its tensor was quantized to, or 0."""
 
 
-def _output_bits(node: NodeDesc, op: Op, arriving: Widths, outer: Widths) -> int:
-    if op.is_quantizer:
-        return quantizer_bits(node) or arriving.get("0") or _UNRECORDED
-    if op.joins:
-        return max(arriving.values()) if arriving and all(arriving.values()) else 0
-    if op.keeps_quantization:
-        return arriving.get("0", 0)
-    if node.node_type == ops.INPUT and notes.BACK_EDGE_FROM not in node.notes:
-        return outer.get(node.notes.get(notes.OUTER_INPUT, ""), 0)
-    return 0
+class _Form(Enum):
+    """What the numbers of a tensor are, where its width does not say enough."""
+
+    UNSCALED = "quantized, and not yet scaled back"
+    WEIGHTS = "rows of a quantized table, which are weights and no activations"
+
+
+def computes(node: NodeDesc, op: Op) -> bool:
+    """Whether quantizing an operation's input is a fact about this operation, and not about one after it."""
+    return not (op.only_moves or op.is_quantizer or node.node_type in _READS_NO_NUMBERS or node.bodies)
+
+
+def _fed_width(node: NodeDesc, arriving: Widths) -> int:
+    """Integer operators and compiled kernels take the integers themselves."""
+    port = next((port for port in node.inputs if port.port_id in arriving), None)
+    return 0 if port is None else arriving[port.port_id] or narrow_width(port.precision)
 
 
 def _input_bits(node: NodeDesc, op: Op, arriving: Widths) -> int:
     if op.quantizes_input:
         return 8
-    for port in node.inputs:
-        if port.port_id in arriving:
-            # QOperator models and compiled kernels take the integers themselves.
-            return arriving[port.port_id] or narrow_width(port.precision)
-    return 0
+    if op.takes_integers:
+        return _fed_width(node, arriving) or 8
+    if has_weights(node):
+        return _fed_width(node, arriving)
+    return max(arriving.values(), key=abs, default=0)
 
 
 def _with_input_status(node: NodeDesc, op: Op, arriving: Widths) -> NodeDesc:
-    status = node.status
-    if status is None or status.is_float or status.activation_bits or op.looks_up:
+    status = node.status or Status(None)
+    if status.activation_bits or op.looks_up or (status.weights is not None and not status.weight_bits):
         return node
     if not (bits := _input_bits(node, op, arriving)):
+        return node
+    if status.weights is None and (not computes(node, op) or inserted.rescales(node)):
         return node
     if bits == _UNRECORDED:
         bits, status = 8, replace(status, assumed=True)
@@ -61,41 +73,116 @@ class _Flow:
     def __init__(self, graph: GraphDesc, outer: Widths) -> None:
         self.graph, self.outer, self.topology = graph, outer, Topology(graph)
         self.leaving = [0] * len(graph.nodes)
-        self.unscaled: set[int] = set()  # nodes whose output is quantized and not yet scaled back
+        self.forms: dict[int, _Form] = {}
 
-    def _follow_spelled_dequantizer(self, at: int, node: NodeDesc) -> None:
+    def _arriving(self, at: int, op: Op) -> Widths:
+        links = zip(self.topology.incoming[at], self.topology.producers[at], strict=True)
+        return {
+            edge.to_port: self.leaving[producer]
+            for edge, producer in links
+            if edge.to_port not in op.ranges and not self._is_range(producer, edge.from_port)
+        }
+
+    def _is_range(self, producer: int, port_id: str) -> bool:
+        """A dynamic quantizer gives its scale and zero point after its data."""
+        return (
+            bool(self.leaving[producer])
+            and ops.op_of(node := self.graph.nodes[producer]).is_quantizer
+            and port_id != node.outputs[0].port_id
+        )
+
+    def _form_of_input(self, at: int) -> _Form | None:
+        links = zip(self.topology.incoming[at], self.topology.producers[at], strict=True)
+        return (
+            next((self.forms.get(producer) for edge, producer in links if edge.to_port == "0"), None)
+            if self.forms
+            else None
+        )
+
+    def _converted(self, at: int, node: NodeDesc, arriving: int) -> int:
+        """A cast to a narrow type ends a quantizer that is spelled out, and one from it begins a dequantizer."""
+        before, after = node.inputs[0].precision, node.outputs[0].precision
+        is_rounding = narrow_width(after) and before.startswith(("f", "bf")) and not narrow_width(before)
+        is_widening = arriving and (narrow_width(before) or self._form_of_input(at) is _Form.UNSCALED)
+        if is_rounding or is_widening:
+            self.forms[at] = _Form.UNSCALED
+        return arriving or (narrow_width(after) if is_rounding else 0)
+
+    def _continues_dequantizer(self, at: int, node: NodeDesc, op: Op) -> bool:
         """OpenVINO spells an ONNX dequantizer as Convert, Subtract and Multiply."""
-        first, kind = self.topology.producers[at][0], node.node_type
-        narrow = narrow_width(node.inputs[0].precision)
-        if kind == "Convert" and narrow and self.graph.nodes[first].node_type != ops.INPUT:
-            self.leaving[at] = narrow
-            self.unscaled.add(at)
-        elif first in self.unscaled and kind in ("Convert", "Subtract", "Multiply"):
-            self.leaving[at] = self.leaving[first]
-            if kind != "Multiply":
-                self.unscaled.add(at)
+        if op.role not in (Role.SHIFT, Role.SCALE) or self._form_of_input(at) is not _Form.UNSCALED:
+            return False
+        if op.role is Role.SHIFT:
+            self.forms[at] = _Form.UNSCALED
+        return True
+
+    def _output_bits(self, at: int, node: NodeDesc, op: Op, arriving: Widths) -> int:
+        first, form = arriving.get("0", 0), self._form_of_input(at)
+        if op.is_quantizer:
+            is_table = op.role is Role.DEQUANTIZE and form is _Form.WEIGHTS
+            own = quantizer_bits(node)
+            narrowest = min(own, first) if op.role is Role.DEQUANTIZE and own and first > 0 else own
+            return 0 if is_table else narrowest or first or _UNRECORDED
+        if op.gives_integers or (op.takes_integers and node.outputs and narrow_width(node.outputs[0].precision)):
+            return narrow_width(node.outputs[0].precision) or 8 if node.outputs else 0
+        if op.role is Role.CLIP and first and (notes.BITS in node.notes or narrow_width(node.inputs[0].precision)):
+            return whole_number(node.notes.get(notes.BITS)) or first
+        if node.node_type == "Convert" and "0" in arriving and node.outputs:
+            return self._converted(at, node, first)
+        return self._passed_on(at, node, op, arriving, form)
+
+    def _passed_on(self, at: int, node: NodeDesc, op: Op, arriving: Widths, form: _Form | None) -> int:
+        if op.joins:
+            return max(arriving.values()) if arriving and all(arriving.values()) else 0
+        if op.looks_up and node.status and node.status.weight_bits:
+            self.forms[at] = _Form.WEIGHTS
+        elif op.keeps_quantization:
+            if form is not None:
+                self.forms[at] = form
+            return arriving.get("0", 0)
+        elif node.node_type == ops.INPUT and notes.BACK_EDGE_FROM not in node.notes:
+            return self.outer.get(node.notes.get(notes.OUTER_INPUT, ""), 0)
+        return 0
+
+    def _step(self, at: int, node: NodeDesc) -> NodeDesc:
+        op = ops.op_of(node)
+        arriving = self._arriving(at, op)
+        if self._continues_dequantizer(at, node, op):
+            self.leaving[at] = arriving.get("0", 0)
+            return node
+        self.leaving[at] = self._output_bits(at, node, op, arriving)
+        if node.bodies:
+            node = clone(node)
+            node.bodies = {label: _Flow(body, arriving).marked() for label, body in node.bodies.items()}
+        is_part_of_quantizer = op.role is Role.CLIP and self.leaving[at]
+        return node if is_part_of_quantizer else _with_input_status(node, op, arriving)
 
     def marked(self) -> GraphDesc:
-        topology, nodes = self.topology, self.graph.nodes.copy()
-        for at in topology.order:
-            node, op = nodes[at], ops.op_of(nodes[at])
-            links = zip(topology.incoming[at], topology.producers[at], strict=True)
-            arriving = {edge.to_port: self.leaving[producer] for edge, producer in links}
-            self.leaving[at] = _output_bits(node, op, arriving, self.outer)
-            if arriving:
-                self._follow_spelled_dequantizer(at, node)
-            nodes[at] = _with_input_status(node, op, arriving)
-            if node.bodies:
-                nodes[at] = clone(nodes[at])
-                nodes[at].bodies = {label: _Flow(body, arriving).marked() for label, body in node.bodies.items()}
+        nodes = self.graph.nodes.copy()
+        for at in self.topology.order:
+            nodes[at] = self._step(at, nodes[at])
         return rebuilt(self.graph, nodes)
 
 
-def _may_quantize(node: NodeDesc) -> bool:
-    op = ops.op_of(node)
-    return bool(op.ranges or op.quantizes_input or (node.outputs and narrow_width(node.outputs[0].precision)))
+def _may_quantize(graph: GraphDesc) -> bool:
+    for node in graph.nodes:
+        op = ops.op_of(node)
+        if op.is_quantizer or op.takes_integers or op.quantizes_input or node.bodies:
+            return True
+        if node.outputs and narrow_width(node.outputs[0].precision):
+            return True
+    return False
 
 
 def mark_quantized_inputs(graph: GraphDesc) -> GraphDesc:
-    """Turn ``W8`` into ``W8A8`` where a quantizer serves the layer. Takes a folded graph."""
-    return _Flow(graph, {}).marked() if any(map(_may_quantize, walk(graph))) else graph
+    """Takes a folded graph."""
+    return _Flow(graph, {}).marked() if _may_quantize(graph) else graph
+
+
+def without_input_statuses(graph: GraphDesc) -> GraphDesc:
+    nodes = [clone(node) for node in graph.nodes]
+    for node in nodes:
+        if node.status and node.status.activation_bits:
+            set_status(node, replace(node.status, activation_bits=0) if has_weights(node) else None)
+        node.bodies = {label: without_input_statuses(body) for label, body in node.bodies.items()}
+    return rebuilt(graph, nodes)

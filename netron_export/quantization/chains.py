@@ -3,67 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import Constant, Dim, NodeDesc, PortDesc
-from netron_export.graph.dtypes import INDEX_TYPES, elements, narrow_width, stored_bytes, width
+from netron_export.graph.desc import Dim, NodeDesc
+from netron_export.graph.dtypes import INDEX_TYPES, elements, narrow_width, width
 from netron_export.graph.numbers import whole_number
-from netron_export.ops.record import Role
+from netron_export.ops.record import Op, Role
 from netron_export.quantization.quantizers import declared_group_size, quantizer_bits
-from netron_export.quantization.scheme import Scheme, Status
-
-
-@dataclass(slots=True)
-class Stored:
-    """A stored tensor, and what the chain so far has shown of its scheme. Each step changes a copy."""
-
-    constant: Constant
-    precision: str
-    count: int
-    value: tuple[int, ...] | None
-    overhead: int
-    bits: int
-    is_fp8: bool = False
-    assumed: bool = False
-    group_size: int = 0
-    shared_along: int = 0
-    """The size of the one axis along which a scale is shared. It is a group once a Reshape removes that axis."""
-    symmetric: bool | None = None
-
-    @classmethod
-    def of(cls, constant: Constant, port: PortDesc) -> Stored:
-        precision = port.precision
-        return cls(
-            constant, precision, elements(port.shape), constant.value, constant.overhead, narrow_width(precision)
-        )
-
-    def copy(self) -> Stored:
-        # `dataclasses.replace` takes five times as long, and a large model has tens of thousands of steps.
-        return Stored(
-            self.constant, self.precision, self.count, self.value, self.overhead, self.bits,
-            self.is_fp8, self.assumed, self.group_size, self.shared_along, self.symmetric,
-        )  # fmt: skip
-
-    def row(self, port: PortDesc, show_value: bool) -> PortDesc:
-        """Return a consumer's port holding this tensor, with the stored type and the shape that it sees."""
-        key, value = self.constant.key, self.value
-        if show_value and value is not None and len(port.shape) < 2 and elements(port.shape) == len(value):
-            return PortDesc(port.port_id, self.precision, port.shape, constant=Constant("", key, value))
-        constant = Constant(self.constant.name, key, None, self.bits, self.overhead)
-        return PortDesc(port.port_id, self.precision, port.shape, constant=constant)
-
-    def status(self) -> Status:
-        """Return the status of a layer that has this as its weight."""
-        if not self.bits:
-            return Status(Scheme())
-        is_fp8 = self.is_fp8 or self.precision.startswith("f8")
-        return Status(Scheme(self.bits, self.precision, is_fp8, self.group_size, self.symmetric), 0, self.assumed)
-
-
-Operands = dict[str, Stored]
-"""The constant operands of a node, by port id."""
+from netron_export.quantization.scheme import CODEBOOK, INT, format_of
+from netron_export.quantization.stored import Operands, Stored, is_matrix
 
 
 def _largest(operands: Operands) -> str:
@@ -76,36 +25,59 @@ def _computed_from(stored: Stored) -> Stored:
     return new
 
 
-def _count_overhead(new: Stored, operands: Operands) -> None:
+def _take_in(new: Stored, operands: Operands) -> None:
+    """The other operands are its scales and zero points."""
     for other in operands.values():
         if other.constant.key != new.constant.key:
-            new.overhead += stored_bytes(other.precision, (other.count,))
+            new.overhead += other.size
+            new.lookups += other.lookups
 
 
 def _notice_unpacking(new: Stored, node: NodeDesc) -> None:
     """Bytes that give two or four numbers each held 4-bit or 2-bit numbers."""
     count = elements(node.outputs[0].shape)
     if new.bits == 8 and new.count and count in (2 * new.count, 4 * new.count):
-        new.bits = 8 * new.count // count
-        new.precision, new.count, new.assumed = f"u{new.bits}", count, False
+        bits = 8 * new.count // count
+        new.precision, new.count, new.assumed = f"u{bits}", count, False
+        new.learn(bits=bits, stored_as=new.precision)
+
+
+def _group_size(before: Sequence[Dim], axis: int, after: Sequence[Dim]) -> int:
+    """Groups have an axis of their own, which a Reshape joins with the one that counts them."""
+    if len(after) >= len(before) or axis >= len(before):
+        return 0
+    size, inner = elements(before[axis : axis + 1]), elements(before[axis + 1 :])
+    sizes_from_the_end = {elements(after[start:]) for start in range(len(after) + 1)}
+    stays_apart = {inner, inner * size} <= sizes_from_the_end and before[axis - 1] != 1
+    return 0 if stays_apart else size
 
 
 def _rearranged(node: NodeDesc, operands: Operands) -> Stored | None:
     stored, kind, output = operands.get("0"), node.node_type, node.outputs[0]
-    if stored is None or (kind == "Convert" and stored.value is None):
-        return stored
+    if stored is None:
+        return None
+    if kind == "Convert":
+        return _converted(stored, output.precision)
     before = node.inputs[0].shape
     if kind == "Broadcast" and elements(output.shape) != elements(before):
         return None
+    if not stored.shared_axis:
+        return stored
     new = stored.copy()
-    if kind == "Convert" and output.precision not in INDEX_TYPES:
-        new.value = None
-    # Groups have an axis of their own, which a Reshape removes. Per-channel scales need none.
-    if kind == "Reshape" and new.shared_along and len(output.shape) < len(before):
-        new.group_size = new.shared_along
-        if new.assumed:
-            new.bits = 4
+    if kind == "Reshape" and (group_size := _group_size(before, stored.shared_axis, output.shape)):
+        new.learn(group_size=group_size, bits=4 if new.assumed else new.bits)
+        new.shared_axis = 0
     return new
+
+
+def _converted(stored: Stored, precision: str) -> Stored:
+    if stored.value is not None and precision not in INDEX_TYPES:
+        return _computed_from(stored)
+    if not stored.bits and not stored.holds_indices and (bits := narrow_width(precision)):
+        stored = stored.copy()
+        stored.opaque = False
+        stored.learn(bits=bits, stored_as=stored.precision, number_format=format_of(precision), origin="Convert")
+    return stored
 
 
 def _width_after(stored: Stored, node: NodeDesc, role: Role) -> int:
@@ -127,26 +99,54 @@ def _is_symmetric(stored: Stored, node: NodeDesc, role: Role, operands: Operands
         return True if whole_number(node.attrs.get("levels")) % 2 else None
     if "2" in operands:
         return operands["2"].constant.zero
-    return True if "1" in operands else stored.symmetric
+    return True if "1" in operands else stored.scheme.symmetric
+
+
+def _number_format(stored: Stored, node: NodeDesc) -> str:
+    rounded_to = (
+        node.attrs.get("destination_type", "f8") if node.node_type == "FakeConvert" else node.outputs[0].precision
+    )
+    return stored.scheme.number_format if format_of(rounded_to) == INT and rounded_to != "f8" else rounded_to
 
 
 def _quantized(node: NodeDesc, operands: Operands) -> Stored | None:
     if "0" not in operands:
         return None
-    new, role, output = _computed_from(operands["0"]), ops.op_of(node).role, node.outputs[0]
-    bits = _width_after(new, node, role)
+    new, op = _computed_from(operands["0"]), ops.op_of(node)
+    bits = _width_after(new, node, op.role)
     if not bits:
         bits, new.assumed = 8, True
-    elif role is not Role.DEQUANTIZE:
+        new.opaque = new.opaque or notes.DOMAIN in node.notes
+    elif op.role is not Role.DEQUANTIZE:
         new.assumed = False
-    new.bits = bits
-    new.is_fp8 = new.is_fp8 or node.node_type == "FakeConvert" or output.precision.startswith("f8")
-    new.group_size = declared_group_size(node, output.shape) or new.group_size
-    new.symmetric = _is_symmetric(new, node, role, operands)
-    if role is not Role.QUANTIZE:  # its dequantizer has the same scales
-        _count_overhead(new, operands)
-    if role is Role.DEQUANTIZE:
+    has_scale = "1" in operands and node.node_type != "FakeQuantize"
+    new.learn(
+        bits=bits,
+        stored_as=new.precision,
+        number_format=_number_format(new, node),
+        group_size=declared_group_size(node, node.outputs[0].shape) or new.scheme.group_size,
+        symmetric=_is_symmetric(new, node, op.role, operands),
+        scale_type=operands["1"].precision if has_scale else new.scheme.scale_type,
+        levels=whole_number(node.attrs.get("levels")),
+        origin=node.node_type if notes.BITS in node.notes else new.scheme.origin,
+    )
+    if op.role is not Role.QUANTIZE:  # its dequantizer has the same scales
+        _take_in(new, operands)
+        new.is_scaled = True
+    if op.role is Role.DEQUANTIZE:
         _notice_unpacking(new, node)
+    elif op.role is Role.FAKE_QUANTIZE and "1" in operands and len(node.inputs) > 1:
+        new.shared_axis = _shared_axis(node.inputs[0].shape, node.inputs[1].shape)
+    return new
+
+
+def _clipped(node: NodeDesc, operands: Operands) -> Stored | None:
+    """A Clip between a quantizer and its dequantizer narrows the width."""
+    stored = operands.get("0")
+    if stored is None or not stored.bits or stored.is_scaled:
+        return None
+    new = _computed_from(stored)
+    new.learn(bits=min(whole_number(node.notes.get(notes.BITS)) or new.bits, new.bits), origin="Clip")
     return new
 
 
@@ -154,42 +154,65 @@ def _decompressing(operands: Operands, main: str) -> Stored | None:
     """Start a step of plain arithmetic. It is a part of a chain only if it works on narrow numbers."""
     new = _computed_from(operands[main])
     if not new.bits and new.constant.bits:
-        new.bits, new.assumed = new.constant.bits, True
+        new.learn(bits=new.constant.bits, stored_as=new.precision)
+        new.assumed = True
     if not new.bits:
         return None
-    _count_overhead(new, operands)
+    _take_in(new, operands)
     return new
 
 
 def _shared_axis(shape: Sequence[Dim], scale: Sequence[Dim]) -> int:
-    """Return the size of the one axis along which a scale is shared, if there is just one."""
     if len(shape) != len(scale) or len(shape) < 3:
         return 0
-    shared = [size for size, own in zip(shape, scale, strict=True) if own == 1 and size != 1]
-    return elements(shared) if len(shared) == 1 else 0
+    shared = [axis for axis, (size, own) in enumerate(zip(shape, scale, strict=True)) if own == 1 and size != 1]
+    return shared[0] if len(shared) == 1 else 0
 
 
 def _other_port(operands: Operands, main: str) -> str | None:
     return next((port_id for port_id in operands if port_id != main), None)
 
 
+def _with_step(formula: str, step: str) -> str:
+    return ", ".join(filter(None, (formula, step)))
+
+
 def _scaled(node: NodeDesc, operands: Operands) -> Stored | None:
     main = _largest(operands)
     new, scale = _decompressing(operands, main), _other_port(operands, main)
-    if new is not None and scale is not None:
+    if new is None:
+        return None
+    if scale is not None and not new.is_scaled:
         shapes = {port.port_id: port.shape for port in node.inputs}
-        new.shared_along = _shared_axis(shapes[main], shapes[scale])
-        new.symmetric = new.symmetric is not False
+        new.shared_axis = _shared_axis(shapes[main], shapes[scale])
+        new.learn(symmetric=new.scheme.symmetric is not False, scale_type=operands[scale].precision)
+    if node.node_type == "Divide":
+        new.learn(formula=_with_step(new.scheme.formula, "q / s" if main == "0" else "s / q"))
+    new.is_scaled = True
     return new
+
+
+def _unusual_shift(new: Stored, node: NodeDesc, main: str) -> str:
+    step = "q + z"
+    if node.node_type == "Subtract":
+        step = "q - z" if main == "0" else "z - q"
+    if new.is_scaled:
+        return step.replace("q", "q * s")
+    return "" if step == "q - z" else step
 
 
 def _shifted(node: NodeDesc, operands: Operands) -> Stored | None:
     main = _largest(operands)
     new, shift = _decompressing(operands, main), _other_port(operands, main)
-    if new is not None and shift is not None:
-        zero_point = operands[shift]
-        # Symmetric INT4 may be stored as u4, around the one zero point 8.
-        new.symmetric = bool(zero_point.constant.zero) or (new.precision == "u4" and zero_point.count == 1)
+    if new is None or shift is None:
+        return new
+    zero_point = operands[shift]
+    # A whole float matrix that is added to a decompressed one, such as an adapter, leaves no scheme.
+    new.opaque = new.opaque or (new.is_scaled and zero_point.count == new.count > 1)
+    # Below 8 bits, symmetric weights may be stored without a sign, around one zero point.
+    is_centred = new.bits < 8 and new.precision.startswith("u") and zero_point.count == 1
+    formula = _with_step(new.scheme.formula, _unusual_shift(new, node, main))
+    new.learn(symmetric=bool(zero_point.constant.zero) or is_centred, formula=formula)
     return new
 
 
@@ -202,9 +225,13 @@ def _unpacked(node: NodeDesc, operands: Operands) -> Stored | None:
 
 def _looked_up(node: NodeDesc, operands: Operands) -> Stored | None:
     """The weight is the indices into a codebook."""
-    if _largest(operands) != "1" or not operands["1"].bits:
+    if node.node_type != "Gather" or _largest(operands) != "1":
         return None
-    return _decompressing(operands, "1")
+    if not operands["1"].bits and not operands["1"].constant.bits:
+        return None
+    if new := _decompressing(operands, "1"):
+        new.learn(number_format=CODEBOOK)
+    return new
 
 
 _STEPS: dict[Role, Callable[[NodeDesc, Operands], Stored | None]] = {
@@ -212,6 +239,7 @@ _STEPS: dict[Role, Callable[[NodeDesc, Operands], Stored | None]] = {
     Role.QUANTIZE: _quantized,
     Role.DEQUANTIZE: _quantized,
     Role.FAKE_QUANTIZE: _quantized,
+    Role.CLIP: _clipped,
     Role.SCALE: _scaled,
     Role.SHIFT: _shifted,
     Role.UNPACK: _unpacked,
@@ -219,7 +247,22 @@ _STEPS: dict[Role, Callable[[NodeDesc, Operands], Stored | None]] = {
 }
 
 
-def advance(node: NodeDesc, role: Role, operands: Operands) -> Stored | None:
+def advance(node: NodeDesc, op: Op, operands: Operands) -> Stored | None:
     """Return what a node makes of its constant operands, or ``None`` if it is no link of a chain."""
-    step = _STEPS.get(role)
+    step = _STEPS.get(op.role)
     return step(node, operands) if step else None
+
+
+def computed(node: NodeDesc, op: Op, operands: Operands) -> Stored:
+    """Return what is known of the result of any other operation on constants."""
+    new = _computed_from(
+        operands["0"] if op.only_moves and not op.joins and "0" in operands else operands[_largest(operands)]
+    )
+    matrices = [operands[port.port_id] for port in node.inputs if port.port_id in operands and is_matrix(port.shape)]
+    if op.only_moves:
+        is_readable = len({stored.scheme for stored in matrices if not stored.holds_indices}) < 2
+    else:
+        # Float weights stay float through known arithmetic. Narrow or packed ones become something else.
+        is_readable = op is not ops.UNKNOWN and not any(stored.bits or stored.precision == "i32" for stored in matrices)
+    new.opaque = not is_readable or any(stored.opaque for stored in matrices)
+    return new

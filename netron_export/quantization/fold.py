@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from netron_export import ops
 from netron_export.display.totals import Totals
 from netron_export.graph import notes
 from netron_export.graph.desc import Constant, EdgeDesc, GraphDesc, NodeDesc, PortDesc, clone, rebuilt
+from netron_export.graph.dtypes import INDEX_TYPES
+from netron_export.graph.file_format import is_from_format_1
 from netron_export.graph.topology import Topology
-from netron_export.ops.record import Op
-from netron_export.quantization.chains import Operands, Stored, advance
-from netron_export.quantization.scheme import set_status
-from netron_export.quantization.weights import weight_status
+from netron_export.ops.record import Op, Role
+from netron_export.quantization.chains import advance, computed
+from netron_export.quantization.scheme import UNKNOWN_STATUS, Status, has_weights, set_status
+from netron_export.quantization.stored import Operands, Stored, is_matrix
+from netron_export.quantization.weights import as_used, holds_unread_weight, weight_of
+
+_LONGEST_DETOUR = 8
+_PICKED = "a part or shape that is chosen at run time"
 
 
 def _bare(port: PortDesc, constant: Constant | None = None) -> PortDesc:
@@ -33,7 +41,7 @@ def _body_prefix(prefix: str, node: NodeDesc, label: str) -> str:
 class _Folding:
     """One graph. ``outer`` has the constant operands of the node that runs it, and ``prefix`` keeps keys apart."""
 
-    def __init__(self, graph: GraphDesc, outer: Operands, prefix: str) -> None:
+    def __init__(self, graph: GraphDesc, outer: Operands, prefix: str, is_refold: bool) -> None:
         self.graph, self.outer, self.prefix = graph, outer, prefix
         self.topology = topology = Topology(graph)
         self.read = {edge.from_node for edge in graph.edges}
@@ -41,6 +49,8 @@ class _Folding:
         results = [at for at, node in enumerate(graph.nodes) if node.node_type == ops.OUTPUT]
         self.returned = {edge.from_node for at in results for edge in topology.incoming[at]}
         self.stored: list[Stored | None] = [None] * len(graph.nodes)  # for each node whose output is constant
+        self.picked: dict[int, Stored] = {}  # for each node that gives a weight, in a part or shape chosen at run time
+        self.is_refold = is_refold
         self.kept: list[NodeDesc | None] = [None] * len(graph.nodes)
         self.edges: list[EdgeDesc] = []
 
@@ -59,9 +69,22 @@ class _Folding:
 
     def _take_constant(self, at: int, node: NodeDesc) -> None:
         port = node.outputs[0]
-        constant = Constant(node.name, self.prefix + node.node_id)
-        if given := port.constant:
-            constant.value, constant.bits, constant.zero = given.value, given.bits, given.zero
+        key, given = self.prefix + node.node_id, port.constant
+        if given is None:
+            constant = Constant(node.name, key)
+        else:
+            overhead = given.overhead if given.scheme else 0  # else the chain counts it
+            constant = Constant(
+                node.name,
+                key,
+                given.value,
+                given.bits,
+                overhead,
+                given.zero,
+                given.scheme,
+                given.input_bits,
+                given.opaque,
+            )
         self.stored[at] = Stored.of(constant, port)
         # One that nothing reads goes: PT2E leaves each float weight beside its quantized copy.
         if node.node_id in self.read and not self._can_be_row(node):
@@ -82,43 +105,120 @@ class _Folding:
             if operand is not None:
                 drawn[edge.to_port] = operand
         if len(incoming) < len(node.inputs):
-            rows.update((port.port_id, Stored.of(port.constant, port)) for port in node.inputs if port.constant)
+            rows.update((port.port_id, self._held(node, port, port.constant)) for port in node.inputs if port.constant)
         return rows, drawn
+
+    def _held(self, node: NodeDesc, port: PortDesc, constant: Constant) -> Stored:
+        stored = Stored.of(constant, port)
+        if self.is_refold and constant.bits:  # its chain is gone
+            stored.learn(bits=constant.bits, stored_as=port.precision)
+            stored.is_scaled = ops.op_of(node).role is not Role.CLIP
+        return stored
+
+    def _picked_operands(self, at: int) -> Operands:
+        links = zip(self.topology.incoming[at], self.topology.producers[at], strict=True)
+        return {edge.to_port: self.picked[producer] for edge, producer in links if producer in self.picked}
 
     def _take_operation(self, at: int, node: NodeDesc) -> None:
         rows, drawn = self._constant_operands(at, node)
         constants = {**rows, **drawn} if drawn else rows
-        if not constants and not node.bodies:
+        picked = self._picked_operands(at) if self.picked else {}
+        if not constants and not picked and not node.bodies:
             self.kept[at] = node
             if self.outer and node.node_type == ops.INPUT:
-                self.stored[at] = self._handed_in(node)
+                self.stored[at] = self._handed_in(at, node)
             return
         op = ops.op_of(node)
         if _gives_constant(node, op, constants):
-            link = advance(node, op.role, constants)
-            self.stored[at] = link or max(constants.values(), key=lambda operand: operand.count)
-            if link is not None and not drawn and self._can_be_row(node):
-                return
-        self.kept[at] = self._folded(node, op, rows, constants)
+            link = advance(node, op, constants)
+            self.stored[at] = link or computed(node, op, constants)
+            if link is None or drawn or not self._can_be_row(node):
+                self.kept[at] = self._with_rows(node, rows, constants)
+            return
+        if op.weights:
+            constants = as_used(node, op, constants)
+            rows = {port_id: constants[port_id] for port_id in rows}
+        new = self.kept[at] = self._with_rows(node, rows, constants)
+        if op.weights or op is ops.UNKNOWN:
+            self._give_status(at, new, op, constants, picked)
+        self._follow_pick(at, node, op, {**constants, **picked} if picked else constants)
 
-    def _handed_in(self, parameter: NodeDesc) -> Stored | None:
+    def _handed_in(self, at: int, parameter: NodeDesc) -> Stored | None:
         """Return the constant that a body gets through this input, unless each round replaces it."""
-        if notes.BACK_EDGE_FROM in parameter.notes:
+        source = parameter.notes.get(notes.BACK_EDGE_FROM)
+        if source is not None and source not in self._results_that_return(at):
             return None
         return self.outer.get(parameter.notes.get(notes.OUTER_INPUT, ""))
 
-    def _folded(self, node: NodeDesc, op: Op, rows: Operands, constants: Operands) -> NodeDesc:
+    def _results_that_return(self, at: int) -> list[str]:
+        nodes, consumers = self.graph.nodes, self.topology.consumers
+        copies = [c for c in consumers[at] if nodes[c].node_type == "Identity"]
+        return [nodes[c].name for same in (at, *copies) for c in consumers[same] if nodes[c].node_type == ops.OUTPUT]
+
+    def _with_rows(self, node: NodeDesc, rows: Operands, constants: Operands) -> NodeDesc:
         new = clone(node)
         new.inputs = _with_rows(node, rows)
-        has_data = len(constants) < len(node.inputs)
-        if op.weights and has_data and node.status is None and (status := weight_status(node, op, constants)):
-            set_status(new, status)
         if node.bodies:
             new.bodies = {
-                label: _Folding(body, constants, _body_prefix(self.prefix, node, label)).run()
+                label: _Folding(body, constants, _body_prefix(self.prefix, node, label), self.is_refold).run()
                 for label, body in node.bodies.items()
             }
         return new
+
+    def _follow_pick(self, at: int, node: NodeDesc, op: Op, operands: Operands) -> None:
+        """A weight stays one through a Gather of an expert, a Slice, or a Reshape to a computed shape."""
+        if op.role in (Role.PICK, Role.REARRANGE):
+            stored = operands.get("0")
+            if stored is None or stored.holds_indices or not _keeps_a_matrix(node.inputs[0], op):
+                return
+            picked = (advance(node, op, {"0": stored}) or stored).copy()
+            picked.lookups += (at,) if op.looks_up else ()
+            self.picked[at] = picked
+        elif len(operands) == len(node.inputs) and node.outputs and (link := advance(node, op, operands)):
+            self.picked[at] = link
+
+    def _multiplies_positions(self, at: int) -> bool:
+        """Whether a layer's input is integers that were only turned into floats, as that of rotary frequencies is."""
+        nodes, producers = self.graph.nodes, self.topology.producers
+        for _ in range(_LONGEST_DETOUR):
+            data = [
+                producer for producer in producers[at] if self.stored[producer] is None and producer not in self.picked
+            ]
+            if not data:
+                return False
+            at = data[0]
+            if nodes[at].node_type in ("Range", "arange") or any(p.precision in INDEX_TYPES for p in nodes[at].outputs):
+                return True
+            if ops.op_of(nodes[at]).role is not Role.REARRANGE:
+                return False
+        return False
+
+    def _weight_status(self, at: int, node: NodeDesc, op: Op, constants: Operands, picked: Operands) -> Status | None:
+        if op is ops.UNKNOWN:
+            return UNKNOWN_STATUS if holds_unread_weight(node, op, constants) else None
+        if found := weight_of(node, op, constants):
+            shapes = [port.shape for port in node.inputs if port.port_id in constants]
+            is_table = not op.looks_up and not any(map(is_matrix, shapes)) and self._multiplies_positions(at)
+            return None if is_table else found[1]
+        if op.looks_up or not (found := weight_of(node, op, picked)):
+            return None
+        weight, status = found
+        for lookup in weight.lookups:
+            if picker := self.kept[lookup]:
+                set_status(picker, None)
+        return replace(status, weights=status.weights and replace(status.weights, origin=_PICKED))
+
+    def _give_status(self, at: int, node: NodeDesc, op: Op, constants: Operands, picked: Operands) -> None:
+        """A status that a file has recorded stays, since the file may lack what told it."""
+        status = self._weight_status(at, node, op, constants, picked)
+        is_recorded = has_weights(node) and (status is not None or not self.is_refold or op is ops.UNKNOWN)
+        if not is_recorded and (status is not None or has_weights(node)):
+            set_status(node, status)
+
+
+def _keeps_a_matrix(port: PortDesc, op: Op) -> bool:
+    """A lookup in a matrix gives rows, and is an embedding. Only one in a stack of matrices gives a matrix."""
+    return is_matrix(port.shape[1:] if op.looks_up else port.shape)
 
 
 def _gives_constant(node: NodeDesc, op: Op, constants: Operands) -> bool:
@@ -127,7 +227,7 @@ def _gives_constant(node: NodeDesc, op: Op, constants: Operands) -> bool:
 
 def fold_weights(graph: GraphDesc) -> GraphDesc:
     """Fold every constant into its consumers, and note on each layer with weights how they are stored."""
-    return _Folding(graph, {}, "").run()
+    return _Folding(graph, {}, "", "fold" in graph.view or is_from_format_1(graph)).run()
 
 
 def unfolded(graph: GraphDesc, folded: GraphDesc) -> GraphDesc:

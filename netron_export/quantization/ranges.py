@@ -65,9 +65,14 @@ def _without_ranges(node: NodeDesc, dropped: dict[Input, int]) -> NodeDesc:
     return new
 
 
+def _has_ranges(node: NodeDesc) -> bool:
+    ranges = ops.op_of(node).ranges
+    return bool(ranges) and any(port.port_id in ranges for port in node.inputs)
+
+
 def drop_ranges(graph: GraphDesc) -> GraphDesc:
     """Remove those inputs, and the nodes that served only them. A range that is computed at run time stays."""
-    if not any(node.bodies or ops.op_of(node).ranges for node in graph.nodes):
+    if not any(node.bodies or _has_ranges(node) for node in graph.nodes):
         return graph
     topology = Topology(graph)
     dropped = _constant_range_edges(topology)

@@ -37,6 +37,13 @@ def best_name(names: Iterable[str]) -> str:
     return min((name for name in names if name and not name[0].isdigit()), key=lambda n: (len(n), n), default="")
 
 
+def note_names(end: NodeDesc, names: Iterable[str]) -> None:
+    """Record all the names by which a program may ask for an input or an output, if there is a choice."""
+    given = sorted(name for name in names if name and not name[0].isdigit())
+    if len(given) > 1:
+        end.notes[notes.NAMES] = ",".join(given)
+
+
 def drop_variable_type(attrs: dict[str, str]) -> dict[str, str]:
     """A ReadValue repeats its output's type, and a model in memory spells that differently from its file."""
     attrs.pop("variable_type", None)

@@ -8,7 +8,7 @@ from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Constant, EdgeDesc, GraphDesc, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
-from netron_export.graph.file_format import ABOUT_PORTS, STATUS_ATTRIBUTE, VIEW_KEYS
+from netron_export.graph.file_format import ABOUT_PORTS, RECORDED_BY, STATUS_ATTRIBUTE, VIEW_KEYS
 from netron_export.graph.limits import FORMAT_VERSION, MAX_GROUP_DEPTH, check_depth
 from netron_export.readers import user_graph
 from netron_export.readers.format_1 import restore_group_kinds
@@ -175,7 +175,7 @@ def _graph(element: Element, depth: int) -> GraphDesc:
 
 def check_version(root: Element) -> None:
     version = root.get("netron_export")
-    if version != str(FORMAT_VERSION):
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
         raise ExportError(
             f"this export has format version {version[:20]}, newer than version {FORMAT_VERSION}, which this release "
             "reads. Upgrade netron-export."
@@ -189,5 +189,8 @@ def read(root: Element) -> GraphDesc:
         raise ExportError(f"this export is damaged or was edited ({error!r:.100}). Export the model again.") from error
     graph.name = root.get("name", graph.name)
     graph.view = {key: root.get(key) for key in VIEW_KEYS if key in root.attrib}
+    graph.recipe = {entry.get("key", ""): entry.get("value", "") for entry in root.iterfind("recipe/entry")}
+    if root.get("netron_export") == "1":
+        graph.view[RECORDED_BY] = "1"
     restore_group_kinds(graph, graph.view.get("group", ""))
     return user_graph.read(graph)

@@ -78,4 +78,6 @@ def read(graph: GraphDesc, depth: int = 0) -> GraphDesc:
         _index_ports(inputs, node, given.inputs, node.inputs)
         _index_ports(outputs, node, given.outputs, node.outputs)
     edges = [_edge(edge, outputs, inputs) for edge in graph.edges]
-    return GraphDesc(list(nodes.values()), edges, name=attribute_text(graph.name), view=dict(graph.view))
+    checked = GraphDesc(list(nodes.values()), edges, name=attribute_text(graph.name), view=dict(graph.view))
+    checked.recipe = graph.recipe
+    return checked

@@ -10,7 +10,7 @@ from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc, re
 from netron_export.graph.topology import Topology
 from netron_export.grouping.modes import group_nodes
 from netron_export.quantization.ranges import constant_nodes
-from netron_export.selection.patterns import matching
+from netron_export.selection.patterns import Finder, Patterns, each_of
 
 
 def _neighbourhood(topology: Topology, centre: list[int], hops: int) -> set[int]:
@@ -77,16 +77,18 @@ def _cut(graph: GraphDesc, topology: Topology, chosen: set[int]) -> tuple[list[N
     return [*entering.values(), *[nodes[at] for at in sorted(kept)], *stubs], edges
 
 
-def select(graph: GraphDesc, only: str | None, around: str | None, hops: int) -> GraphDesc:
+def select(graph: GraphDesc, only: Patterns | None, around: str | None, hops: int) -> GraphDesc:
     """Keep what matches ``only``, or lies within ``hops`` of ``around``, or with both what does both."""
-    wishes = ([] if only is None else [f"only {only}"]) + ([] if around is None else [f"{hops} hops around {around}"])
+    wishes = [] if only is None else [f"only {', '.join(each_of(only))}"]
+    if around is not None:
+        wishes.append(f"{hops} hops around {around}")
     record = visible(", ".join(wishes))
     if not wishes or graph.view.get("cut") == record:
         return graph
-    topology = Topology(graph)
-    chosen = set(range(len(graph.nodes)) if only is None else matching(graph, topology, only))
+    topology, finder = Topology(graph), Finder(graph)
+    chosen = set(range(len(graph.nodes)) if only is None else finder.find_on_top(only))
     if around is not None:
-        chosen &= _neighbourhood(topology, matching(graph, topology, around), hops)
+        chosen &= _neighbourhood(topology, sorted(finder.find_on_top(around)), hops)
     if not chosen:
         raise ExportError(f"nothing in {only!r} lies within {hops} hops of {around!r}. Give just one of the two.")
     part = rebuilt(graph, *_cut(graph, topology, _with_constants(topology, chosen)), cut=record)

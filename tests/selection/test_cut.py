@@ -47,5 +47,40 @@ def test_around_counts_hops(draw, hops, kept):
 
 
 def test_no_match_offers_the_nearest_names(export):
-    with pytest.raises(ExportError, match=r"nothing matches 'layer\.3'\. The nearest names are: layers\.3,"):
+    with pytest.raises(ExportError, match=r"nothing matches 'layer\.3'\. The nearest names are: model\.layers\.3,"):
         export(stack(5), only="layer.3")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "layers"),
+    [
+        ("layers[3-9]", range(3, 10)),
+        ("layers.{0-1,30}", [0, 1, 30]),
+        (["layers.2", "layers.4"], [2, 4]),
+        ("layers.2, layers[33-40]", [2, 33, 34]),
+    ],
+)
+def test_only_takes_ranges_and_several_patterns(draw, pattern, layers):
+    assert {int(name.split(".")[3]) for name in matmuls(draw(stack(35), only=pattern))} == set(layers)
+
+
+def test_only_takes_a_status(draw, export):
+    assert len(matmuls(draw(saved.DEMO_INT4, only="W4"))) == len(matmuls(draw(saved.DEMO_INT4, only="W4 g16"))) == 5
+    assert matmuls(draw(saved.DEMO_INT4, only="float")) == []
+    with pytest.raises(ExportError, match="statuses in this model are: A8, W8A8"):
+        export(saved.DEMO_INT8, only="W8")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [
+        (r"(\w+\.?)+proj", "too long"),
+        ("a{4294967296}", "nothing matches"),
+        (".", "nothing matches"),
+        ("[", "nothing matches"),
+        (["layers.1", "layers.99"], "'layers.99'"),
+    ],
+)
+def test_pattern_that_means_nothing_or_would_hang_is_refused(export, pattern, cause):
+    with pytest.raises(ExportError, match=cause):
+        export(stack(3), only=pattern)

@@ -9,6 +9,7 @@ from netron_export import ops
 from netron_export.errors import require
 from netron_export.graph.desc import UNRANKED
 from netron_export.graph.dtypes import dimension, elements, onnx_element_type
+from netron_export.ops.onnx import ALIASES
 from netron_export.readers.builder import TensorType
 
 onnx = require("onnx", "reading an ONNX model")
@@ -38,10 +39,11 @@ def value_type(proto: Any) -> TensorType:
 def _replace_unknown_operators(graph: Any) -> None:
     """ONNX cannot infer through ONNX Runtime's own operators, so standard ones stand in for them."""
     for node in graph.node:
-        if node.domain != "com.microsoft":
+        domain = ALIASES.get(node.domain, node.domain)
+        if domain not in ("com.microsoft", "qonnx") or any(a.name == "channels_last" and a.i for a in node.attribute):
             continue
-        stand_in = ops.DOMAINS[node.domain].get(node.op_type, ops.PLAIN).infers_as
-        if node.op_type == "MatMulNBits":
+        stand_in = ops.DOMAINS[domain].get(node.op_type, ops.UNKNOWN).infers_as
+        if node.op_type in ("MatMulNBits", "MatMulBnb4") and node.input and node.output:
             sizes = {attribute.name: attribute.i for attribute in node.attribute}
             weight = f"{node.output[0]} stand-in"
             graph.input.append(onnx.helper.make_tensor_value_info(weight, 1, [sizes.get("K"), sizes.get("N")]))

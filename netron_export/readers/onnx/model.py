@@ -15,8 +15,10 @@ from netron_export.graph.desc import Constant, GraphDesc, NodeDesc
 from netron_export.graph.dtypes import UNKNOWN, onnx_element_type
 from netron_export.graph.limits import check_depth, check_operations
 from netron_export.ops.onnx import OWN_ORDER
+from netron_export.ops.record import Ports
 from netron_export.readers import bodies
 from netron_export.readers.builder import Builder, Tensor, TensorType, tensor_type, worth_reading
+from netron_export.readers.onnx import operands
 from netron_export.readers.onnx.inference import inferred, onnx, value_type
 
 _BODY_LABELS = {"then_branch": "then", "else_branch": "else"}
@@ -153,8 +155,10 @@ class _Scope:
         node = self.builder.add(
             name, proto.op_type or "Unknown", outputs, operands=len(proto.input), attrs=attrs, source=proto
         )
-        if proto.op_type in OWN_ORDER:
+        if proto.op_type in OWN_ORDER and not proto.domain:
             node.notes[notes.SOURCE_TYPE] = f"onnx::{proto.op_type}"
+        if proto.domain not in ("", "ai.onnx"):
+            node.notes[notes.DOMAIN] = proto.domain
         if (module := _module(proto)) is not None:
             node.notes[notes.MODULE] = module
         self.tensors.update(
@@ -162,15 +166,25 @@ class _Scope:
         )
         return node
 
+    def _stored_operands(self, proto: Any, ports: Ports) -> dict[str, Any]:
+        """Return the numbers of the constants at these ports, by their names, as far as they are at hand."""
+        names = [name for at, name in enumerate(proto.input) if str(at) in ports and name in self.stored]
+        return {name: numbers for name in names if (numbers := _at_hand(self.stored[name])) is not None}
+
     def _describe_weights(self, proto: Any, node: NodeDesc) -> None:
+        op = ops.op_of(node)
         if proto.op_type == "MatMulNBits" and len(proto.input) > 1 and proto.input[1] in self.stored:
             sizes = {attribute.name: attribute.i for attribute in proto.attribute}
             packed = self.tensors[proto.input[1]][1]
             packed.precision, packed.shape = f"u{sizes.get('bits', 4)}", (sizes.get("N", -1), sizes.get("K", -1))
-        if node.node_type == ops.DEQUANTIZE and len(proto.input) > 2 and proto.input[2] in self.stored:
-            holder, port = self.tensors[proto.input[2]]
-            if (numbers := _at_hand(self.stored[proto.input[2]])) is not None:
-                port.constant = Constant(holder.name, holder.node_id, zero=not numbers.any())
+        for name, numbers in self._stored_operands(proto, op.zero_points).items():
+            holder, port = self.tensors[name]
+            is_centred = False if op.packing else operands.is_centred(numbers, port.precision)
+            port.constant = Constant(holder.name, holder.node_id, zero=is_centred)
+        if op.width_from and (
+            bits := operands.stated_width(op, list(self._stored_operands(proto, op.width_from).values()))
+        ):
+            node.notes[notes.BITS] = str(bits)
 
     def _connect(self, proto: Any, twin: Any, node: NodeDesc) -> None:
         self._describe_weights(proto, node)

@@ -14,8 +14,9 @@ from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
 from netron_export.graph.limits import check_depth, check_operations
 from netron_export.ops.spelling import spell
 from netron_export.readers import bodies
-from netron_export.readers.builder import best_name, drop_variable_type, graph_name
+from netron_export.readers.builder import best_name, drop_variable_type, graph_name, note_names
 from netron_export.readers.openvino.ir_weights import Bin, attach_blobs
+from netron_export.readers.openvino.recipe import recipe_of_file
 from netron_export.readers.openvino.runtime import take_kernel_facts
 from netron_export.readers.xmlfile import Element, fault
 
@@ -34,6 +35,7 @@ class _Level:
         # By the file's own layer and port ids.
         self.inputs: dict[tuple[str, str], PortDesc] = {}
         self.outputs: dict[tuple[str, str], PortDesc] = {}
+        self._names: dict[tuple[str, str], list[str]] = {}  # of tensors that have several
         self._shapes: dict[tuple[str | None, ...], tuple[Dim, ...]] = {}
 
     def _shape(self, port: Element) -> tuple[Dim, ...]:
@@ -84,7 +86,7 @@ class _Level:
                     precision = element_type(port.get("precision") or header.get("precision", ""))
                     desc = PortDesc(_DIGITS[at] if at < 64 else str(at), precision, shape_of(port))
                     if names := port.get("names"):
-                        desc.name = best_name(name.replace("\0", ",") for name in names.replace("\\,", "\0").split(","))
+                        self._name_tensor(desc, layer_id, names)
                     # NNCF's exporter repeats a port for each of its consumers.
                     if output_ports.setdefault((layer_id, port.get("id")), desc) is desc:
                         outputs.append(desc)
@@ -105,6 +107,13 @@ class _Level:
             if rest is not None:
                 self._add_rare_parts(node, layer)
         check_operations(len(nodes))
+
+    def _name_tensor(self, port: PortDesc, layer_id: str, names: str) -> None:
+        if "," not in names:
+            port.name = "" if names[0].isdigit() else names
+            return
+        listed = [name.replace("\0", ",") for name in names.replace("\\,", "\0").split(",")]
+        port.name, self._names[layer_id, port.port_id] = best_name(listed), listed
 
     def _add_rare_parts(self, node: NodeDesc, layer: Element) -> None:
         for child in layer:
@@ -140,7 +149,18 @@ class _Level:
         problem = "does not exist" if end == "from" else "does not exist or already has an edge"
         return fault(edge, f"edge {end} port {port} of layer {layer}, which {problem}. Was the file edited?")
 
+    def _note_names_of_ends(self) -> None:
+        results = {node.node_id: node for node in self.graph.nodes if node.node_type == ops.OUTPUT}
+        for edge in self.graph.edges:
+            if edge.to_node in results:
+                note_names(results[edge.to_node], self._names.get((edge.from_node, edge.from_port), ()))
+        for (layer_id, _), names in self._names.items():
+            if self.nodes[layer_id].node_type == ops.INPUT:
+                note_names(self.nodes[layer_id], names)
+
     def finish(self) -> GraphDesc:
+        if not self.depth:
+            self._note_names_of_ends()
         if any(
             node.node_type == ops.INPUT and node.outputs and node.outputs[0].shape == UNRANKED
             for node in self.graph.nodes
@@ -251,6 +271,9 @@ def read(tree: Iterable[tuple[Element, bool]], path: Path | None) -> GraphDesc:
                 if not has_layers:
                     continue
                 level.add_edges(islice(section, count))
+            elif section.tag == "rt_info":
+                level.graph.recipe = recipe_of_file(section)
+                continue
             del section[:count]
     if not has_layers:
         raise ExportError("this <net> has no <layers>, so it is not an OpenVINO IR. Pass the model's .xml file.")

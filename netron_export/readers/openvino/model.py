@@ -12,7 +12,8 @@ from netron_export.graph.desc import UNRANKED, Constant, GraphDesc, NodeDesc
 from netron_export.graph.dtypes import dimension, element_type
 from netron_export.graph.limits import check_depth
 from netron_export.readers import bodies
-from netron_export.readers.builder import Builder, TensorType, best_name, drop_variable_type, worth_reading
+from netron_export.readers.builder import Builder, TensorType, best_name, drop_variable_type, note_names, worth_reading
+from netron_export.readers.openvino.recipe import recipe_of_model
 from netron_export.readers.openvino.runtime import take_kernel_facts
 
 _BODY_LABELS = {"If": ("then", "else"), "Loop": ("body",), "TensorIterator": ("body",)}
@@ -77,38 +78,43 @@ def _read_body(op: Any, index: int | None, depth: int) -> GraphDesc:
     return graph
 
 
+def _add_op(builder: Builder, op: Any, operands: int) -> NodeDesc:
+    operation, info = op.get_type_name(), op.get_rt_info()
+    has_outputs, is_kernel = operation != "Result", "layerType" in info
+    attrs = {key: info[key].astype(str) for key in sorted(info)} if is_kernel else _attributes(op, operation)
+    operation = attrs["layerType"] if is_kernel else operation
+    outputs = [_tensor_type(out, operation == ops.INPUT) for out in op.outputs() if has_outputs]
+    node = builder.add(op.get_friendly_name(), operation, outputs, operands=operands, attrs=attrs, source=op)
+    if "affinity" in info:
+        node.notes[notes.BACKEND] = info["affinity"].astype(str)
+    if is_kernel:
+        take_kernel_facts(node)
+    elif operation == "Constant" and worth_reading(outputs[0].precision, outputs[0].shape):
+        node.outputs[0].constant = Constant(node.name, node.node_id, tuple(op.get_data().reshape(-1).tolist()))
+    return node
+
+
 def _read_model(model: Any, depth: int) -> tuple[GraphDesc, dict[str, NodeDesc]]:
     check_depth(depth)
     builder = Builder(model.get_friendly_name())
     # By `get_name`, which is unique; the friendly name is not.
     nodes: dict[str, NodeDesc] = {}
     for op in model.get_ordered_ops():
-        operation, info = op.get_type_name(), op.get_rt_info()
-        is_kernel = "layerType" in info
-        attrs = {key: info[key].astype(str) for key in sorted(info)} if is_kernel else _attributes(op, operation)
-        operation = attrs["layerType"] if is_kernel else operation
-        outputs = (
-            []
-            if op.get_type_name() == "Result"
-            else [_tensor_type(out, operation == ops.INPUT) for out in op.outputs()]
-        )
         operands = op.input_values()
-        node = builder.add(op.get_friendly_name(), operation, outputs, operands=len(operands), attrs=attrs, source=op)
-        nodes[op.get_name()] = node
+        node = nodes[op.get_name()] = _add_op(builder, op, len(operands))
         for at, value in enumerate(operands):
             producer = nodes[value.get_node().get_name()]
             builder.connect((producer, producer.outputs[value.get_index()]), node, at)
-        if "affinity" in info:
-            node.notes[notes.BACKEND] = info["affinity"].astype(str)
-        if is_kernel:
-            take_kernel_facts(node)
-        elif operation == "Constant" and worth_reading(outputs[0].precision, outputs[0].shape):
-            node.outputs[0].constant = Constant(node.name, node.node_id, tuple(op.get_data().reshape(-1).tolist()))
-        elif hasattr(op, "get_function"):
-            for index, label in enumerate(_BODY_LABELS.get(operation, ())):
-                node.bodies[label] = _read_body(op, index if operation == "If" else None, depth + 1)
+        if hasattr(op, "get_function"):
+            for index, label in enumerate(_BODY_LABELS.get(node.node_type, ())):
+                node.bodies[label] = _read_body(op, index if node.node_type == "If" else None, depth + 1)
+        elif not depth and op.get_type_name() in ops.ENDS:
+            note_names(node, (operands[0] if operands else op.output(0)).get_names())
     return builder.graph, nodes
 
 
-def read(model: Any) -> GraphDesc:
-    return _read_model(model.get_runtime_model() if hasattr(model, "get_runtime_model") else model, 0)[0]
+def read(source: Any) -> GraphDesc:
+    model = source.get_runtime_model() if hasattr(source, "get_runtime_model") else source
+    graph, _ = _read_model(model, 0)
+    graph.recipe = recipe_of_model(model)
+    return graph

@@ -10,7 +10,8 @@ from netron_export.graph.topology import Topology
 from netron_export.grouping.cycles import untangle
 from netron_export.grouping.modes import capped, module_paths, with_paths
 from netron_export.grouping.tidy import dissolve_single
-from netron_export.reports.diff.changes import Change, Comparison
+from netron_export.reports.diff.changes import Comparison
+from netron_export.reports.diff.pair import Change
 
 # Up to this many marked layers stand on the first screen. More stay in their modules, which are marked instead.
 _FEW = 30

@@ -13,7 +13,8 @@ from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, walk
 from netron_export.grouping.modules import Placement
 from netron_export.grouping.scopes import stated_scope
-from netron_export.reports.diff.changes import Change, Comparison
+from netron_export.reports.diff.changes import Comparison
+from netron_export.reports.diff.pair import Change
 from netron_export.reports.diff.picture import change_text, marked_graph
 from netron_export.reports.diff.skeleton import Skeleton
 from netron_export.selection.patterns import path_text

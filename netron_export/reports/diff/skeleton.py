@@ -16,6 +16,8 @@ from netron_export.quantization.quantizers import quantizer_bits
 
 Source = tuple[int, int]
 """A node's position, and that of its output."""
+Steps = tuple[str, ...]
+"""What quantizers, and the arithmetic that comes with them, did to a tensor."""
 
 _COUNTER = re.compile(r"_[0-9]+|(?:^|(?<=/))[0-9]+$|_quant$|_compressed_matmul$")
 _DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]*(?:e[-+]?[0-9]+)?|e[-+]?[0-9]+)")
@@ -52,9 +54,9 @@ def _is_inserted(node: NodeDesc) -> bool:
     return ops.op_of(node).is_quantizer or inserted.rescales(node)
 
 
-def _describe(node: NodeDesc) -> str:
+def _describe(node: NodeDesc, with_stated_bits: bool) -> str:
     """Say what an inserted node does, with whatever about it is not the usual."""
-    bits = quantizer_bits(node)
+    bits = quantizer_bits(node) if with_stated_bits or notes.BITS not in node.notes else 0
     usual = {"auto_broadcast": "numpy", "levels": str(1 << min(bits, 64)), "to": "1"}
     settings = [
         f"{k}={v}" for k, v in sorted(plain_attributes(node).items()) if k not in _CALIBRATED and usual.get(k) != v
@@ -66,40 +68,67 @@ def _describe(node: NodeDesc) -> str:
     return action + (f" ({' '.join(settings)})" if settings else "")
 
 
+def _extended(before: Steps, node: NodeDesc, step: str) -> Steps:
+    """A Q and its DQ are one step, and so are a cast and the multiplication after it."""
+    if before and (node.node_type == ops.DEQUANTIZE or before[-1] == step == "rescaled"):
+        return before
+    return (*before[-8:], step)
+
+
 class Skeleton:
     """Lists by position in the graph. ``order`` leaves out the quantizers, and ``feeds`` looks through them."""
 
-    def __init__(self, graph: GraphDesc) -> None:
-        self.graph, self.nodes = graph, graph.nodes
-        self.topology = topology = Topology(graph)
+    def __init__(self, graph: GraphDesc, with_stated_bits: bool = True) -> None:
+        self.graph, self.nodes, self.topology = graph, graph.nodes, Topology(graph)
+        self._with_stated_bits = with_stated_bits
         self.order: list[int] = []
         self.feeds: list[dict[str, Source]] = [{} for _ in self.nodes]
-        self.quantizers: dict[int, dict[str, tuple[str, ...]]] = {}
+        self.quantizers: dict[int, dict[str, Steps]] = {}
         self.users: list[list[tuple[int, str, int]]] = [[] for _ in self.nodes]
-        skipped: dict[int, tuple[Source, tuple[str, ...]]] = {}
-        for at in topology.order:
-            node, feeds = self.nodes[at], self.feeds[at]
-            for edge, producer in zip(topology.incoming[at], topology.producers[at], strict=True):
-                if producer in skipped:
-                    feeds[edge.to_port], self.quantizers.setdefault(at, {})[edge.to_port] = skipped[producer]
-                else:
-                    feeds[edge.to_port] = producer, output_index(self.nodes[producer], edge.from_port)
-            if "0" in feeds and _is_inserted(node) and topology.consumers[at]:
-                before, step = self.quantizers.get(at, {}).get("0", ()), _describe(node)
-                # A Q and its DQ are one step.
-                skipped[at] = (
-                    feeds["0"],
-                    before
-                    if before and (node.node_type == ops.DEQUANTIZE or before[-1] == step == "rescaled")
-                    else (*before[-8:], step),
-                )
-            elif not self._chooses_ranges(at):
-                self.order.append(at)
+        self._skipped: dict[int, Source] = {}  # what each node that is left out passes on
+        self._steps: dict[int, Steps] = {}  # what was done to a node's output, for the layers after it
+        for at in self.topology.order:
+            self._add(at)
         for at in self.order:
             for port_id, (producer, output) in self.feeds[at].items():
                 self.users[producer].append((at, port_id, output))
         self.stems = [f"{node.notes.get(notes.MODULE, '')} {stem(node.name)}" for node in self.nodes]
         self.attributes = [plain_attributes(node) for node in self.nodes]
+
+    def _connect(self, at: int) -> dict[str, Steps]:
+        """Fill a node's feeds, and return the steps on its inputs."""
+        feeds, arriving = self.feeds[at], {}
+        for edge, producer in zip(self.topology.incoming[at], self.topology.producers[at], strict=True):
+            feeds[edge.to_port] = self._skipped.get(producer) or (
+                producer,
+                output_index(self.nodes[producer], edge.from_port),
+            )
+            if producer in self._steps:
+                arriving[edge.to_port] = self._steps[producer]
+        return arriving
+
+    def _add(self, at: int) -> None:
+        node, arriving = self.nodes[at], self._connect(at)
+        is_read = bool(self.topology.consumers[at])
+        if "0" in self.feeds[at] and is_read and _is_inserted(node):
+            self._skipped[at] = self.feeds[at]["0"]
+            self._steps[at] = _extended(arriving.get("0", ()), node, _describe(node, self._with_stated_bits))
+            return
+        if not self._chooses_ranges(at):
+            self.order.append(at)
+        if arriving and node.node_type != "ShapeOf":
+            self._take_steps(at, arriving, is_read)
+
+    def _take_steps(self, at: int, arriving: dict[str, Steps], is_read: bool) -> None:
+        """As for the status, a quantizer before a mere Reshape is a fact about the layer after it."""
+        op = ops.op_of(self.nodes[at])
+        data = list(self.feeds[at]) if op.joins else ["0"]
+        moved = {arriving.get(port_id) for port_id in data}
+        if op.only_moves and is_read and len(moved) == 1 and (steps := moved.pop()):
+            self._steps[at] = steps
+            arriving = {port_id: steps for port_id, steps in arriving.items() if port_id not in data}
+        if arriving:
+            self.quantizers[at] = arriving
 
     def _chooses_ranges(self, at: int) -> bool:
         """A dynamic quantizer of PyTorch gets its scale from a call of its own, which is a part of it."""

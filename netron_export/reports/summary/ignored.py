@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from netron_export import ops
 from netron_export.errors import ExportError
 from netron_export.graph import notes
@@ -10,7 +12,7 @@ from netron_export.graph.topology import Topology
 from netron_export.grouping.modules import Role, roles_of
 from netron_export.ops.inserted import is_inserted
 from netron_export.ops.record import Role as OpRole
-from netron_export.selection.patterns import matching
+from netron_export.selection.patterns import Finder, Patterns
 
 
 def _is_quantizable(node: NodeDesc) -> bool:
@@ -24,23 +26,28 @@ def _float_name(node: NodeDesc) -> str:
     return node.name.removesuffix("_compressed_matmul") if node.node_type == "MatMulNBits" else node.name
 
 
-def ignorable_names(graph: GraphDesc, pattern: str) -> list[str]:
+def _roles(graph: GraphDesc) -> Iterator[Role]:
+    for node, role in zip(graph.nodes, roles_of(Topology(graph)), strict=True):
+        yield role
+        for body in node.bodies.values():
+            yield from _roles(body)
+
+
+def ignorable_names(graph: GraphDesc, pattern: Patterns) -> list[str]:
     """Return the matching operations. Those without weights count too: NNCF quantizes the inputs of an Add."""
-    topology = Topology(graph)
-    roles = roles_of(topology)
-    nodes = [graph.nodes[at] for at in sorted(matching(graph, topology, pattern)) if roles[at] is Role.DATA]
+    finder, roles = Finder(graph), list(_roles(graph))
+    nodes = [finder.nodes[at] for at in sorted(finder.find(pattern)) if roles[at] is Role.DATA]
     if any(notes.KERNEL in node.notes for node in nodes):
         raise ExportError(
             "a compiled model has kernels, which NNCF does not know. Summarize the model before compiling."
         )
-    names = [_float_name(node) for node in nodes if _is_quantizable(node)]
-    if not names:
+    if not (names := [_float_name(node) for node in nodes if _is_quantizable(node)]):
         raise ExportError(
             f"{pattern!r} matches only what NNCF does not quantize. Name a layer with weights, or its module."
         )
     return list(dict.fromkeys(names))
 
 
-def ignored_scope_code(graph: GraphDesc, pattern: str) -> str:
-    names = "".join(f"        {name!r},\n" for name in ignorable_names(graph, pattern))
-    return f"ignored_scope = nncf.IgnoredScope(\n    names=[\n{names}    ]\n)"
+def ignored_scope_code(names: list[str]) -> str:
+    lines = "".join(f"        {name!r},\n" for name in names)
+    return f"ignored_scope = nncf.IgnoredScope(\n    names=[\n{lines}    ]\n)"

@@ -2,68 +2,71 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from netron_export import ops
-from netron_export.display.repeats import collapse
-from netron_export.display.tables import Table
-from netron_export.display.text import counted, size_text, times
+from netron_export.display import interface
+from netron_export.display.tables import Table, name_rows
+from netron_export.display.text import counted, percent, size_text
 from netron_export.display.totals import Totals
 from netron_export.errors import require
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, PortDesc, walk
+from netron_export.graph.desc import UNRANKED, GraphDesc, PortDesc, walk
 from netron_export.graph.dtypes import stored_bytes, type_text
-from netron_export.graph.topology import Topology
+from netron_export.quantization.scheme import ASSUMED_WIDTHS, Scheme
+from netron_export.reports.base import Report
 from netron_export.reports.summary.ignored import ignorable_names
+from netron_export.reports.summary.layers import Layer, bytes_of, parameters_of, with_status
+from netron_export.reports.summary.precision_map import precision_maps
+from netron_export.selection.patterns import Patterns
 
-_LISTED = 25
-
-
-def _ends(graph: GraphDesc) -> tuple[list[tuple[str, PortDesc]], list[tuple[str, PortDesc]]]:
-    """Return the inputs and the outputs. A Result's own name is often a counter, so its tensor's comes first."""
-    if graph.nodes and all(node.node_type == ops.FUNCTION for node in graph.nodes):
-        inner = [(node.name, _ends(body)) for node in graph.nodes for body in node.bodies.values()]
-        inputs, outputs = (
-            [(f"{owner}: {name}", port) for owner, ends in inner for name, port in ends[side]] for side in (0, 1)
-        )
-        return inputs, outputs
-    topology = Topology(graph)
-    inputs = [(node.name, node.outputs[0]) for node in graph.nodes if node.node_type == ops.INPUT and node.outputs]
-    outputs = [
-        (next((topology.tensor(edge).name for edge in edges), "") or node.name, node.inputs[0])
-        for node, edges in zip(graph.nodes, topology.incoming, strict=True)
-        if node.node_type == ops.OUTPUT and node.inputs
-    ]
-    return inputs, outputs
+_SAYS_NOTHING = "False", "None", "[]", ""
 
 
-def _bits(node: NodeDesc) -> tuple[int | None, int | None]:
-    status = node.status
-    return (status.weights.bits or None, status.activation_bits or None) if status else (None, None)
-
-
-def _by_amount(counts: Counter[str]) -> dict[str, int]:
+def _by_amount(counts: Mapping[str, int]) -> dict[str, int]:
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 
-def _name_rows(named: Iterable[tuple[str, str]]) -> list[list[str]]:
-    """Return rows of a name and a fact. Among many, those that differ only in numbers are one row."""
-    pairs = list(named)
-    if len(pairs) <= _LISTED:
-        return [list(pair) for pair in pairs]
-    by_fact: dict[str, list[str]] = {}
-    for name, fact in pairs:
-        by_fact.setdefault(fact, []).append(name)
-    rows = [[name, times(fact, count)] for fact, names in by_fact.items() for name, count in collapse(names)]
-    return (
-        rows if len(rows) <= _LISTED else [*rows[:_LISTED], [f"and {len(rows) - _LISTED} more; the JSON has all", ""]]
-    )
+def _count_rows(counts: Mapping[str, int]) -> list[list[str]]:
+    return [[name, f"{count:,}"] for name, count in _by_amount(counts).items()]
 
 
-class Summary:
+def _tensor_dicts(tensors: list[interface.Tensor]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "type": port.precision, "shape": None if port.shape == UNRANKED else list(port.shape)}
+        for name, port in tensors
+    ]
+
+
+def _tensor_table(heading: str, tensors: list[interface.Tensor]) -> Table:
+    return Table((heading, "Type"), name_rows((name, type_text(port)) for name, port in tensors))
+
+
+def _name_table(heading: str, layers: Iterable[Layer]) -> Table:
+    return Table((heading, "Type"), name_rows((layer.node.name, layer.node.node_type) for layer in layers))
+
+
+def _scheme_text(scheme: Scheme) -> str:
+    symmetry = {True: "symmetric", False: "asymmetric", None: ""}[scheme.symmetric]
+    scales = f"{scheme.scale_type} scales" if scheme.scale_type else ""
+    return ", ".join(filter(None, (scheme.number_format, symmetry, scales, scheme.formula)))
+
+
+def _distinct_weights(layers: Iterable[Layer]) -> list[PortDesc]:
+    return list({port.constant.key: port for layer in layers for port in layer.weights if port.constant}.values())
+
+
+def _nested(recipe: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    sections: dict[str, dict[str, str]] = {}
+    for path, value in recipe.items():
+        section, _, key = path.rpartition("/")
+        sections.setdefault(section or "nncf", {})[key] = value
+    return sections
+
+
+class Summary(Report):
     """The facts about one model. ``str`` gives text, and a notebook shows tables.
 
     >>> summary = summarize("model_int8.xml")
@@ -73,105 +76,114 @@ class Summary:
 
     def __init__(self, graph: GraphDesc) -> None:
         self._graph = graph
-        nodes = list(walk(graph))
-        self._layers = [node for node in nodes if node.status]
-        self._inputs, self._outputs = _ends(graph)
+        self._operations = [node for node in walk(graph) if node.node_type not in ops.NOT_OPERATIONS]
         self._totals = Totals(graph.nodes)
-        self._types = Counter(node.node_type for node in nodes if node.node_type not in ops.NOT_OPERATIONS)
-        self._precisions = Counter(
-            node.notes[notes.PRECISION]
-            for node in nodes
-            if notes.PRECISION in node.notes and node.node_type in self._types
-        )
+        self._weights = [port for port, _ in self._totals.weights.values()]
+        marked = list(with_status(graph))
+        self._layers = [layer for layer in marked if layer.status.weights is not None]
+        self._activations = [layer for layer in marked if layer.status.weights is None]
+        self._assumed = [ASSUMED_WIDTHS] if any(layer.status.assumed for layer in marked) else []
 
     @property
     def layers(self) -> list[dict[str, Any]]:
-        """Each layer with weights: ``name``, ``type``, ``weight_bits`` and ``activation_bits``, ``None`` for float."""
-        keys = "name", "type", "weight_bits", "activation_bits"
-        return [dict(zip(keys, (node.name, node.node_type, *_bits(node)), strict=True)) for node in self._layers]
+        """Each layer with weights: its ``name``, ``type``, ``status``, ``module``, widths, scheme and size."""
+        return [layer.to_dict() for layer in self._layers]
+
+    def _weight_bytes(self) -> dict[str, int]:
+        sizes: Counter[str] = Counter()
+        for port in self._weights:
+            sizes[port.precision] += stored_bytes(port.precision, port.shape)
+        return _by_amount(sizes)
+
+    def _scale_bytes(self) -> int:
+        return sum(port.constant.overhead for port in self._weights if port.constant)
+
+    def _types(self) -> Counter[str]:
+        return Counter(node.node_type for node in self._operations)
+
+    def _precisions(self) -> Counter[str]:
+        return Counter(node.notes[notes.PRECISION] for node in self._operations if notes.PRECISION in node.notes)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what ``to_json`` prints."""
-        weight_bytes: Counter[str] = Counter()
-        for port, _ in self._totals.weights.values():
-            weight_bytes[port.precision] += stored_bytes(port.precision, port.shape)
-        inputs, outputs = (
-            [
-                {"name": name, "type": p.precision, "shape": None if p.shape == UNRANKED else list(p.shape)}
-                for name, p in ends
-            ]
-            for ends in (self._inputs, self._outputs)
-        )
+        graph = self._graph
         return {
-            "name": self._graph.name,
-            "inputs": inputs,
-            "outputs": outputs,
-            "operations": _by_amount(self._types),
+            "name": graph.name,
+            "inputs": _tensor_dicts(interface.inputs(graph)),
+            "outputs": _tensor_dicts(interface.outputs(graph)),
+            "states": _tensor_dicts(interface.states(graph)),
+            "operations": _by_amount(self._types()),
             "parameters": self._totals.parameters,
-            "weight_bytes": _by_amount(weight_bytes),
-            "scale_bytes": sum(port.constant.overhead for port, _ in self._totals.weights.values() if port.constant),
-            "statuses": _by_amount(Counter(self._totals.statuses)),
+            "weight_bytes": self._weight_bytes(),
+            "scale_bytes": self._scale_bytes(),
+            "total_bytes": bytes_of(self._weights),
+            "statuses": _by_amount(self._totals.statuses),
             "layers": self.layers,
-            "float_layers": [node.name for node in self._layers if node.status and node.status.is_float],
-            "assumed": sorted({node.notes[notes.ASSUMED] for node in self._layers if notes.ASSUMED in node.notes}),
-            "runtime_precisions": _by_amount(self._precisions),
+            "float_layers": [layer.node.name for layer in self._layers if layer.status.is_float],
+            "unknown_layers": [layer.node.name for layer in self._layers if layer.status.is_unknown],
+            "activations": [
+                {"name": node.name, "type": node.node_type, "activation_bits": status.activation_bits}
+                for node, status, *_ in self._activations
+            ],
+            "recipe": _nested(graph.recipe),
+            "assumed": self._assumed,
+            "runtime_precisions": _by_amount(self._precisions()),
             "time_us": self._totals.time or None,
         }
 
-    def _tables(self) -> list[Table]:
-        facts = self.to_dict()
-        sizes = [[name, size_text(size)] for name, size in facts["weight_bytes"].items()]
-        if facts["scale_bytes"]:
-            sizes.append(["scales and zero points", size_text(facts["scale_bytes"])])
-        overview = [
+    def _overview(self) -> Table:
+        rows = [
             ["operations", f"{self._totals.operations:,}"],
-            ["parameters", f"{facts['parameters']:,}"],
-            *[["assumed", assumption] for assumption in facts["assumed"]],
-            *([["time", f"{facts['time_us']:,} us"]] if facts["time_us"] else []),
+            ["parameters", f"{self._totals.parameters:,}"],
+            ["weights with their scales", size_text(bytes_of(self._weights))],
+            *[["assumed", assumption] for assumption in self._assumed],
         ]
-        left = [(node.name, node.node_type) for node in self._layers if node.status and node.status.is_float]
-        tables = [
-            Table(("Model", ""), overview),
-            Table(("Inputs", "Type"), _name_rows((name, type_text(port)) for name, port in self._inputs)),
-            Table(("Outputs", "Type"), _name_rows((name, type_text(port)) for name, port in self._outputs)),
+        if self._totals.time:
+            rows.append(["time", f"{self._totals.time:,} us"])
+        return Table(("Model", ""), rows)
+
+    def _status_row(self, status: str) -> list[str]:
+        layers = [layer for layer in self._layers if layer.status.text == status]
+        weights = _distinct_weights(layers)
+        schemes = {_scheme_text(scheme) for layer in layers if (scheme := layer.status.weights) and scheme.bits}
+        share = f"{percent(parameters_of(weights), self._totals.parameters)} of the parameters"
+        return [status, counted(len(layers), "layer"), share, size_text(bytes_of(weights)), "; ".join(sorted(schemes))]
+
+    def _quantization_tables(self) -> list[Table]:
+        kinds = Counter(f"{layer.node.node_type} {layer.status.text}" for layer in self._activations)
+        return [
             Table(
-                ("Layers by status", "Count"),
-                [[name, counted(count, "layer")] for name, count in facts["statuses"].items()],
+                ("Layers by status", "Count", "Share", "Size", "Scheme"),
+                list(map(self._status_row, _by_amount(self._totals.statuses))),
             ),
-            Table(("Left in float", "Type"), _name_rows(left)),
-            Table(
-                ("Weights by type", "Size"),
-                sizes,
-            ),
-            Table(
-                ("Kernels by precision", "Count"),
-                [[name, f"{count:,}"] for name, count in facts["runtime_precisions"].items()],
-            ),
-            Table(
-                ("Operations by type", "Count"), [[name, f"{count:,}"] for name, count in facts["operations"].items()]
+            Table(("Without weights, on quantized input", "Count"), _count_rows(kinds)),
+            *[found.table() for found in precision_maps(self._layers)],
+            _name_table("Left in float", (layer for layer in self._layers if layer.status.is_float)),
+            _name_table(
+                "Unknown: holds a weight that cannot be read",
+                (layer for layer in self._layers if layer.status.is_unknown),
             ),
         ]
-        return [table for table in tables if table.rows]
 
-    def to_json(self) -> str:
-        """Return the facts as JSON."""
-        return json.dumps(self.to_dict(), indent=2)
+    def _tables(self) -> list[Table]:
+        graph, sizes = self._graph, {**self._weight_bytes(), "scales and zero points": self._scale_bytes()}
+        recipe = [[key, value] for key, value in graph.recipe.items() if value not in _SAYS_NOTHING]
+        return [
+            self._overview(),
+            *self._quantization_tables(),
+            _tensor_table("Inputs", interface.inputs(graph)),
+            _tensor_table("Outputs", interface.outputs(graph)),
+            _tensor_table("States", interface.states(graph)),
+            Table(("Recipe and runtime options", "Value"), recipe),
+            Table(("Weights by type", "Size"), [[name, size_text(size)] for name, size in sizes.items() if size]),
+            Table(("Kernels by precision", "Count"), _count_rows(self._precisions())),
+            Table(("Operations by type", "Count"), _count_rows(self._types())),
+        ]
 
-    def to_markdown(self) -> str:
-        """Return the facts as Markdown tables."""
-        return "\n\n".join(table.markdown() for table in self._tables())
-
-    def ignored_scope(self, pattern: str) -> Any:
+    def ignored_scope(self, pattern: Patterns) -> Any:
         """Return an ``nncf.IgnoredScope`` that leaves a group, or the layers that match, in float.
 
         >>> summarize("model_int8.xml").ignored_scope("blocks.1").names[0]
         'blocks.1.mlp.fc1'
         """
         return require("nncf", "making an IgnoredScope").IgnoredScope(names=ignorable_names(self._graph, pattern))
-
-    def __repr__(self) -> str:
-        return "\n\n".join(table.text() for table in self._tables())
-
-    def _repr_html_(self) -> str:
-        tables = "".join(f"<div>{table.html()}</div>" for table in self._tables())
-        return f'<div style="display:flex;flex-wrap:wrap;gap:1em;align-items:flex-start">{tables}</div>'

@@ -214,4 +214,6 @@ def render(graph: GraphDesc) -> bytes:
         '<?xml version="1.0" encoding="UTF-8"?>\n'
         f'<net name="{safe.text(graph.name)}" version="11" netron_export="{FORMAT_VERSION}"{view}>\n'
     )
-    return "".join([head, *_Graph(_file_for(graph), graph).content(), "\n</net>\n"]).encode()
+    entries = [f'<entry key="{safe.text(key)}" value="{safe.text(value)}"/>\n' for key, value in graph.recipe.items()]
+    recipe = f"\n<recipe>\n{''.join(entries)}</recipe>" if entries else ""
+    return "".join([head, *_Graph(_file_for(graph), graph).content(), recipe, "\n</net>\n"]).encode()

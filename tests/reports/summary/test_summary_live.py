@@ -91,8 +91,14 @@ def test_summary_of_an_export_has_the_same_layers(export, options):
 def test_json_lists_layers_with_null_for_float(command, tmp_path):
     model = zoo.saved(zoo.quantize(ignored_scope=nncf.IgnoredScope(names=["head.fc"])), tmp_path)
     facts = json.loads(command("summary", model, "--format", "json").stdout)
-    assert facts["layers"][0] == {"name": "stem.conv", "type": "Convolution", "weight_bits": 8, "activation_bits": 8}
-    assert facts["layers"][-1] == {"name": "head.fc", "type": "MatMul", "weight_bits": None, "activation_bits": None}
+    assert (
+        facts["layers"][0].items()
+        >= {"name": "stem.conv", "type": "Convolution", "weight_bits": 8, "activation_bits": 8}.items()
+    )
+    assert (
+        facts["layers"][-1].items()
+        >= {"name": "head.fc", "type": "MatMul", "weight_bits": None, "activation_bits": None}.items()
+    )
     assert facts["inputs"] == [{"name": "image", "type": "f32", "shape": [-1, 3, 16, 16]}]
     assert re.search(r"Left in float\n  head\.fc +MatMul", command("summary", model).stdout)
 
@@ -116,3 +122,52 @@ def test_command_prints_the_scope_as_code(command, tmp_path):
 def test_scope_that_matches_nothing_is_an_error():
     with pytest.raises(ExportError, match=r"nearest names are: blocks\.1"):
         summarize(zoo.demo()).ignored_scope("block.1")
+
+
+@pytest.mark.newest
+@pytest.mark.parametrize(
+    ("mode", "group_size", "expected"),
+    [
+        ("INT4_SYM", 16, ("W4 g16", "int", "f16", True)),
+        ("INT3_SYM", 16, ("W3 g16", "int", "f16", True)),
+        ("INT2_SYM", 16, ("W2 g16", "int", "f16", True)),
+        ("NF4", 16, ("W4 g16", "nf4", "f16", True)),
+        ("FP4", 16, ("W4 g16", "f4e2m1", "f16", True)),
+        ("MXFP4", 32, ("W4 g32", "f4e2m1", "f8e8m0", True)),
+        ("NVFP4", 16, ("W4 g16", "f4e2m1", "f8e4m3", True)),
+        ("MXFP8_E4M3", 32, ("FP8 g32", "f8e4m3", "f8e8m0", True)),
+        ("CB4", 16, ("W4 g16", "codebook", "f16", True)),
+    ],
+)
+def test_formats_and_their_scales_can_be_told_apart(mode, group_size, expected):
+    layer = summarize(zoo.compressed(mode, group_size)).layers[2]
+    assert tuple(layer[key] for key in ("status", "number_format", "scale_type", "symmetric")) == expected
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnx", "onnx-dynamo", "torch", "fx"])
+def test_one_scale_for_each_channel_is_no_group(backend):
+    data = torch_zoo.dataset(backend) if backend == "torch" else None
+    model = nncf.compress_weights(
+        torch_zoo.float_model(backend),
+        mode=nncf.CompressWeightsMode.INT4_SYM,
+        group_size=-1,
+        all_layers=True,
+        dataset=data,
+    )
+    assert statuses(model, **torch_zoo.options_for(backend)) == {"W4": 5, "W8": 1}
+
+
+def test_recipe_is_the_same_in_memory_and_in_the_file(tmp_path):
+    model = zoo.compressed("INT4_ASYM")
+    recipe = summarize(model).to_dict()["recipe"]
+    assert (recipe["weight_compression"]["mode"], recipe["weight_compression"]["group_size"]) == ("int4_asym", "16")
+    assert summarize(zoo.saved(model, tmp_path)).to_dict()["recipe"] == recipe
+
+
+def test_other_weights_and_another_calibration_give_the_same_bytes(export, tmp_path):
+    def without_counters(source):
+        return re.sub(r"_\d+", "", export(source, include_fq_params=True).read_text("utf-8"))
+
+    first, second = zoo.demo_int8(), zoo.quantize(zoo.build_model(seed=5), seed=7)
+    assert without_counters(first) == without_counters(second)
+    assert without_counters(zoo.saved(first, tmp_path, "a")) == without_counters(zoo.saved(second, tmp_path, "b"))

@@ -1,0 +1,35 @@
+"""The forms that every report has."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from netron_export.display.tables import Table
+
+
+class Report:
+    def to_dict(self) -> dict[str, Any]:
+        """Return what ``to_json`` prints."""
+        raise NotImplementedError
+
+    def _tables(self) -> list[Table]:
+        raise NotImplementedError
+
+    def to_json(self) -> str:
+        """Return the facts as JSON."""
+        return json.dumps(self.to_dict(), indent=2)
+
+    def to_markdown(self) -> str:
+        """Return the facts as Markdown tables."""
+        return "\n\n".join(table.markdown() for table in self._tables() if table.rows)
+
+    def __str__(self) -> str:
+        return "\n\n".join(table.text() for table in self._tables() if table.rows)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        tables = "".join(f"<div>{table.html()}</div>" for table in self._tables() if table.rows)
+        return f'<div style="display:flex;flex-wrap:wrap;gap:1em;align-items:flex-start">{tables}</div>'

@@ -1,0 +1,98 @@
+"""For a model of mixed precision: a row for each repeated block, and a column for each of its layers."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from netron_export.display.labels import joined_statuses
+from netron_export.display.tables import Table
+from netron_export.display.text import unique
+from netron_export.graph.desc import Path
+from netron_export.reports.summary.layers import Layer
+from netron_export.selection.patterns import path_text
+
+_MOST_COLUMNS = 16
+_INDEX = re.compile(r"\[([0-9]{1,9})\]$")
+
+
+class PrecisionMap(NamedTuple):
+    stack: str
+    columns: list[str]
+    blocks: dict[int, dict[str, list[Layer]]]
+    """By the block's number, and then by column."""
+
+    def table(self) -> Table:
+        """Blocks that follow one another and are alike share a row."""
+        has_one_group_size = (
+            len({layer.status.weights.group_size for layer in self._layers() if layer.status.weights} - {0}) < 2
+        )
+        cells = {
+            number: [_cell(block.get(column, []), has_one_group_size) for column in self.columns]
+            for number, block in self.blocks.items()
+        }
+        rows = []
+        for row, run in groupby(cells, cells.__getitem__):
+            first, *others = run
+            rows.append([f"{first}-{others[-1]}" if others else str(first), *row])
+        return Table((self.stack, *self.columns), rows, title="Precision map")
+
+    def _layers(self) -> list[Layer]:
+        return [layer for block in self.blocks.values() for layers in block.values() for layer in layers]
+
+
+def _cell(layers: list[Layer], without_group: bool) -> str:
+    texts = Counter(layer.status.text.partition(" ")[0] if without_group else layer.status.text for layer in layers)
+    return joined_statuses(texts) or "-"
+
+
+def _block_depth(module: Path) -> int:
+    """Return how many parts of a path name its outermost numbered module, or 0."""
+    return next((depth for depth, name in enumerate(module, 1) if _INDEX.search(name)), 0)
+
+
+def _short_ends(names: Iterable[str]) -> dict[str, str]:
+    """Shorten dotted names to the fewest last parts that still tell each from the others."""
+    names = list(dict.fromkeys(names))
+    short: dict[str, str] = {}
+    for count in range(1, 1 + max(name.count(".") for name in names)):
+        ends = {name: ".".join(name.split(".")[-count:]) for name in names}
+        uses = Counter(ends.values())
+        short = {name: end for name, end in ends.items() if uses[end] == 1 and not end[0].isdigit()} | short
+    return {name: short.get(name, name) for name in names}
+
+
+def _places(layers: Sequence[Layer]) -> list[tuple[int, str]]:
+    """Return each layer's block and column. Very many columns, as of experts, lose their numbers and are joined."""
+    places: list[tuple[int, str]] = []
+    taken: dict[int, dict[str, int]] = {}
+    for layer in layers:
+        block = layer.module[: _block_depth(layer.module)]
+        number = int(_INDEX.findall(block[-1])[0])
+        inside = path_text(layer.module).removeprefix(path_text(block)).strip(".") or layer.node.node_type
+        places.append((number, unique(inside, taken.setdefault(number, {}))))
+    if len({column for _, column in places}) <= _MOST_COLUMNS:
+        return places
+    return [(number, re.sub(r" \(\d+\)|(?<=\.)\d+\.|\.\d+$|^\d+\.", "", column)) for number, column in places]
+
+
+def _map_of(stack: str, layers: Sequence[Layer]) -> PrecisionMap:
+    places = _places(layers)
+    names = _short_ends(column for _, column in places)
+    blocks: dict[int, dict[str, list[Layer]]] = {}
+    for layer, (number, column) in zip(layers, places, strict=True):
+        blocks.setdefault(number, {}).setdefault(names[column], []).append(layer)
+    return PrecisionMap(stack, list(names.values()), dict(sorted(blocks.items())))
+
+
+def precision_maps(layers: Iterable[Layer]) -> list[PrecisionMap]:
+    """Return a map for each stack of blocks whose layers do not all have one status."""
+    stacks: dict[str, list[Layer]] = {}
+    for layer in layers:
+        if depth := _block_depth(layer.module):
+            stacks.setdefault(path_text(layer.module[: depth - 1]), []).append(layer)
+    mixed = {stack: found for stack, found in stacks.items() if len({layer.status.text for layer in found}) > 1}
+    return [_map_of(stack or "block", found) for stack, found in mixed.items()]
