@@ -56,6 +56,16 @@ def _text(value: Any) -> str:
     return "?" if kind == "Any" else clipped(re.sub(r"T\.int(?:32|64)\((-?\d+)\)", r"\1", str(value)), 500)
 
 
+def _holds_tensor(value: Any) -> bool:
+    """``params`` is such an attribute: it has the weights that a front end has bound."""
+    kind = _kind(value)
+    if kind in ("Map", "Dict", "dict"):
+        return any(map(_holds_tensor, value.values()))
+    if kind in ("Array", "List", "list", "tuple"):
+        return any(map(_holds_tensor, value))
+    return kind in ("Tensor", "NDArray", "ndarray", "Constant", "GenericConst")
+
+
 def _attributes(attrs: Any) -> dict[str, str]:
     if attrs is None:
         return {}
@@ -64,7 +74,9 @@ def _attributes(attrs: Any) -> dict[str, str]:
     else:
         names = [name for name in dir(type(attrs)) if isinstance(getattr(type(attrs), name), property)]
         values = {name: getattr(attrs, name) for name in names if not (name.startswith("_") or name.endswith("_"))}
-    return {key: _text(value) for key, value in sorted(values.items()) if value is not None}
+    return {
+        key: _text(value) for key, value in sorted(values.items()) if value is not None and not _holds_tensor(value)
+    }
 
 
 def _type(expression: Any) -> TensorType:

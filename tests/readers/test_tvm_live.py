@@ -1,3 +1,5 @@
+import numpy as np
+import tvm
 from tvm import relax
 
 from netron_export import load, summarize
@@ -39,3 +41,13 @@ def test_unknown_kinds_are_drawn_plainly(draw):
 def test_single_function_is_the_graph_itself_however_long():
     assert summarize(relax_chain(3000)).to_dict()["operations"] == {"ReLU": 3000}
     assert load(relax_chain(1)["main"]).nodes[1].outputs[0].precision == "f16"
+
+
+def test_bound_weights_never_enter_the_file(export):
+    def bound_to(value):
+        weights = [tvm.runtime.tensor(np.full(4, value, np.float32))]
+        return relax_chain(1)["main"].with_attr("params", weights).with_attr("num_input", 1)
+
+    first, second = (export(bound_to(value)).read_text() for value in (0.625, 0.375))
+    assert first == second
+    assert "num_input" in first
