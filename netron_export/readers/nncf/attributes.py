@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from netron_export.display.text import attribute_text
+from netron_export.readers.torch import calls, stated
 
 # PyTorch's built-in functions have no signature to ask.
 _CONVOLUTION = "- - - stride padding dilation groups"
@@ -14,6 +15,12 @@ _ARGUMENT_NAMES = {
     **dict.fromkeys(("max_pool1d", "max_pool2d", "max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d"), _POOLING),
     **dict.fromkeys(("symmetric_quantize", "asymmetric_quantize"), "- levels level_low level_high - eps"),
     **dict.fromkeys(("softmax", "cat", "stack", "squeeze", "unsqueeze", "mean", "sum"), "- dim"),
+    "symmetric_quantize_lora": "- shape - - - level_low level_high levels eps skip",
+    "asymmetric_quantize_lora": "- shape - - - - level_low level_high levels eps skip",
+    "fake_quantize_per_tensor_affine": "- scale zero_point quant_min quant_max",
+    "fake_quantize_per_channel_affine": "- scale zero_point axis quant_min quant_max",
+    "fused_moving_avg_obs_fake_quant": "- - - - - - - averaging_const quant_min quant_max ch_axis",
+    **dict.fromkeys(("quantized_lstm", "quantized_gru"), "- - - has_biases num_layers dropout train bidirectional"),
     "transpose": "- dim0 dim1",
     "flatten": "- start_dim end_dim",
     "layer_norm": "- normalized_shape - - eps",
@@ -25,19 +32,40 @@ _CONVOLUTION_FIELDS = {"stride": "strides", "dilations": "dilations", "padding_v
 def _is_setting(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return len(value) <= 16 and all(item is None or _is_setting(item) for item in value)
-    return value is not None and not hasattr(value, "shape") and not callable(value)
+    return not (value is None or stated.is_packed(value) or hasattr(value, "shape") or callable(value))
+
+
+def qualified_name(operation: str, details: Any) -> str:
+    """NNCF gives ``quantized.conv2d`` the name of the float operator."""
+    function = getattr(details, "func", None)
+    packet = getattr(function, "overloadpacket", function)
+    namespace = str(getattr(packet, "_qualified_op_name", "aten")).partition("::")[0]
+    return operation if namespace == "aten" else f"{namespace}.{operation}"
+
+
+def _argument_names(operation: str, details: Any) -> list[str]:
+    """Most other namespaces have overloads that order their arguments differently, so these stay unnamed."""
+    name = qualified_name(operation, details)
+    if name == operation:
+        return _ARGUMENT_NAMES.get(operation, "").split()
+    if not name.startswith(("quantized_decomposed.", "torchao.")):
+        return []
+    schema = getattr(getattr(details.func, "default", details.func), "_schema", None)
+    return [argument.name for argument in getattr(schema, "arguments", ())]
 
 
 def _torch_arguments(operation: str, details: Any) -> dict[str, Any]:
-    # The built-in fake quantizers take their calibrated scale as a plain number.
-    if operation.startswith("fake_quantize"):
-        return {}
-    names = _ARGUMENT_NAMES.get(operation, "").split()
+    names = _argument_names(operation, details)
     found = {
         names[at] if at < len(names) and names[at] != "-" else f"arg{at}": value
         for at, value in enumerate(details.op_args)
     }
-    return {**found, **getattr(details, "op_kwargs", {})}
+    found.update(getattr(details, "op_kwargs", {}))
+    if operation.endswith("_quantize_lora") and len(found.get("shape", ())) == 3:
+        found["group_size"] = found["shape"][2]
+    if calls.is_quantizing(qualified_name(operation, details), operation):
+        return {key: value for key, value in found.items() if not calls.is_calibrated(key, value)}
+    return found
 
 
 def own_attributes(operation: str, details: Any) -> dict[str, str]:

@@ -13,8 +13,14 @@ from netron_export.graph.desc import UNRANKED, Constant, Dim, EdgeDesc, GraphDes
 from netron_export.graph.dtypes import UNKNOWN, dimension, element_type, onnx_element_type
 from netron_export.graph.limits import MAX_PORT_GAP, check_operations
 from netron_export.ops.spelling import spell
-from netron_export.readers.nncf.attributes import own_attributes
+from netron_export.readers.nncf.attributes import own_attributes, qualified_name
 from netron_export.readers.nncf.modules import restore_fx_modules, restore_modules
+from netron_export.readers.nncf.weights import (
+    add_packed_weights,
+    add_unrecorded_weight,
+    cuts_adapter,
+    mark_hidden_types,
+)
 
 _WITHOUT_OUTPUT = frozenset({ops.OUTPUT, "Assign"})
 
@@ -43,6 +49,11 @@ def _tensor_arguments(value: Any) -> Iterator[Any]:
             yield from _tensor_arguments(item)
 
 
+def _own_spelling(operation: str, name: str, details: Any) -> str:
+    """An operator without a shared name needs its namespace to find its record."""
+    return f"nncf.{operation}" if cuts_adapter(operation, name, details) else qualified_name(operation, details)
+
+
 class _Reader:
     def __init__(self, graph: Any) -> None:
         self.sources = list(graph.get_all_nodes())
@@ -69,7 +80,8 @@ class _Reader:
             node_type = ops.EMBEDDING
         attrs = {"metatype": attribute_text(getattr(getattr(source, "metatype", None), "name", "unknown"))}
         attrs.update(own_attributes(operation, details))
-        found = {} if node_type == operation else {notes.SOURCE_TYPE: operation}
+        spelled = operation if node_type != operation else _own_spelling(operation, name, details)
+        found = {} if node_type == spelled else {notes.SOURCE_TYPE: spelled}
         return NodeDesc(str(source.node_id), name, node_type, attrs, notes=found, source=source)
 
     def _tensor(self, edge: Any) -> PortDesc:
@@ -153,6 +165,8 @@ class _Reader:
                 node.inputs.append(PortDesc(str(operand), tensor.precision, tensor.shape))
                 links.append((self.nodes[edge.from_node.node_id], tensor, node, str(operand)))
         for node_id, node in self.nodes.items():
+            add_packed_weights(node, getattr(node.source, "layer_attributes", None))
+            add_unrecorded_weight(node, self.tensors[node_id].get(0))
             if len(node.inputs) > len(self.incoming[node_id]):
                 node.inputs.sort(key=lambda port: int(port.port_id))
             self._add_outputs(node_id)
@@ -160,6 +174,7 @@ class _Reader:
             EdgeDesc(producer.node_id, port.port_id, node.node_id, operand) for producer, port, node, operand in links
         ]
         graph = GraphDesc(list(self.nodes.values()), edges)
+        mark_hidden_types(graph)
         restore_modules(graph)
         restore_fx_modules(graph)
         return graph

@@ -21,7 +21,8 @@ _FX_PARAMETER = re.compile(r"(\w+?)_(?:weight|bias)(?:_updated_constant[0-9]+)?"
 
 def _short_path(node: NodeDesc) -> Path | None:
     parts = node.name.split("/")
-    if len(parts) < 3 or not parts[-1].isdecimal() or parts[-2] != node.notes.get(notes.SOURCE_TYPE, node.node_type):
+    operation = node.notes.get(notes.SOURCE_TYPE, node.node_type)
+    if len(parts) < 3 or not parts[-1].isdecimal() or parts[-2] not in (operation, operation.partition(".")[2]):
         return None
     return tuple(part for part in parts[:-2] if part and not part.startswith(("pre_hook__", "post_hook__")))
 

@@ -17,7 +17,8 @@ from netron_export.readers.builder import Builder, Tensor, TensorType
 
 # Checks that export adds. They compute nothing, and nothing reads them.
 _CHECKS = re.compile(r"_assert_|sym_constrain_range|_guards_fn")
-_CALIBRATED = re.compile(r"scale|zero_point|multiplier|shift|^arg\d")
+_QUANTIZING = re.compile(r"quant|fbgemm|^(?:onednn|sparse|torchao)\.")
+_CALIBRATED = re.compile(r"scale|zero_point|_zp$|multiplier|shift|^arg\d")
 _BODY_LABELS = {"cond": ("then", "else"), "while_loop": ("condition", "body")}
 
 
@@ -69,6 +70,64 @@ def _bind(node: NodeDesc, body: GraphDesc, label: str) -> None:
             bodies.bind_back_edge(result, parameters[at])
 
 
+def is_quantizing(operation: str, node_type: str) -> bool:
+    """Whether some of an operator's plain numbers may come from a calibration."""
+    return ops.op_named(node_type).is_quantizer or bool(_QUANTIZING.search(operation))
+
+
+def is_calibrated(key: str, value: Any) -> bool:
+    return bool(_CALIBRATED.search(key)) and isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _calibrated_port(name: str, value: float) -> PortDesc:
+    """The number never enters the file. Whether it is zero tells symmetric from not."""
+    constant = Constant(name, name, zero=value == 0)
+    return PortDesc("", "f32" if isinstance(value, float) else "i64", (), constant=constant)
+
+
+class _Arguments(NamedTuple):
+    operands: list[Tensor | PortDesc]
+    graphs: list[GraphDesc]
+    attrs: dict[str, str]
+
+
+def _sorted_arguments(name: str, arguments: Mapping[str, Any], may_be_calibrated: bool) -> _Arguments:
+    found = _Arguments([], [], {})
+    for key, value in arguments.items():
+        leaves = list(_leaves(value))
+        found.operands.extend(leaf for leaf in leaves if isinstance(leaf, Operand | PortDesc))
+        found.graphs.extend(leaf for leaf in leaves if isinstance(leaf, GraphDesc))
+        if may_be_calibrated and is_calibrated(key, value):
+            found.operands.append(_calibrated_port(f"{name}.{key}", value))
+        elif any(leaf is not None and not isinstance(leaf, Operand | PortDesc | GraphDesc) for leaf in leaves):
+            found.attrs[key] = attribute_text(_setting(value))
+    return found
+
+
+def _true_outputs(node_type: str, attrs: Mapping[str, str], outputs: Sequence[TensorType]) -> Sequence[TensorType]:
+    """NNCF leaves the float type on the quantizers that it inserts."""
+    if node_type == ops.QUANTIZE and outputs and (dtype := attrs.get("dtype") or attrs.get("output_dtype")):
+        return [outputs[0]._replace(precision=element_type(dtype))]
+    return outputs
+
+
+def _connect(builder: Builder, node: NodeDesc, operands: Sequence[Tensor | PortDesc]) -> None:
+    for at, operand in enumerate(operands):
+        if isinstance(operand, PortDesc):
+            node.inputs.append(PortDesc(str(at), operand.precision, operand.shape, constant=operand.constant))
+        else:
+            builder.connect(operand, node, at)
+
+
+def _add_bodies(node: NodeDesc, operation: str, graphs: Sequence[GraphDesc]) -> None:
+    labels = _BODY_LABELS.get(short_name(operation), ("body",))
+    for at, body in enumerate(graphs):
+        label = labels[at] if at < len(labels) else f"body {at}"
+        body.name = node.name
+        node.bodies[label] = body
+        _bind(node, body, label)
+
+
 def add_call(
     builder: Builder,
     name: str,
@@ -81,39 +140,15 @@ def add_call(
 ) -> NodeDesc:
     """Add a call. An ``Operand`` among the arguments becomes an edge, a ``PortDesc`` a weight, a graph a body."""
     node_type = node_type or (ops.EMBEDDING if operation == "embedding" else spell(short_name(operation)))
-    is_quantizing = ops.op_named(node_type).is_quantizer or "quant" in operation
-    operands: list[Tensor | PortDesc] = []
-    graphs: list[GraphDesc] = []
-    attrs = {}
-    for key, value in arguments.items():
-        leaves = list(_leaves(value))
-        operands += [leaf for leaf in leaves if isinstance(leaf, Operand | PortDesc)]
-        graphs += [leaf for leaf in leaves if isinstance(leaf, GraphDesc)]
-        if is_quantizing and _CALIBRATED.search(key) and isinstance(value, int | float):
-            # A calibrated number, which never enters the file. Whether it is zero tells symmetric from not.
-            constant = Constant(f"{name}.{key}", f"{name}.{key}", zero=value == 0)
-            operands.append(PortDesc("", "f32" if isinstance(value, float) else "i64", (), constant=constant))
-        elif any(leaf is not None and not isinstance(leaf, Operand | PortDesc | GraphDesc) for leaf in leaves):
-            attrs[key] = attribute_text(_setting(value))
-    if node_type == ops.QUANTIZE and outputs and (dtype := attrs.get("dtype") or attrs.get("output_dtype")):
-        # NNCF leaves the float type on the nodes that it inserts.
-        outputs = [outputs[0]._replace(precision=element_type(dtype))]
+    operands, graphs, attrs = _sorted_arguments(name, arguments, is_quantizing(operation, node_type))
     if node_type == "Convolution" and attrs.get("transposed") == "true":
         node_type = "Deconvolution"
+    outputs = _true_outputs(node_type, attrs, outputs)
     node = builder.add(
         name, operation, outputs, operands=len(operands), node_type=node_type, attrs=attrs, source=source
     )
-    for at, operand in enumerate(operands):
-        if isinstance(operand, PortDesc):
-            node.inputs.append(PortDesc(str(at), operand.precision, operand.shape, constant=operand.constant))
-        else:
-            builder.connect(operand, node, at)
-    labels = _BODY_LABELS.get(short_name(operation), ("body",))
-    for at, body in enumerate(graphs):
-        label = labels[at] if at < len(labels) else f"body {at}"
-        body.name = name
-        node.bodies[label] = body
-        _bind(node, body, label)
+    _connect(builder, node, operands)
+    _add_bodies(node, operation, graphs)
     return node
 
 

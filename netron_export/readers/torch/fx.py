@@ -10,12 +10,13 @@ from typing import Any
 from netron_export import ops
 from netron_export.errors import require
 from netron_export.graph import notes
-from netron_export.graph.desc import Constant, GraphDesc, NodeDesc, PortDesc
+from netron_export.graph.desc import Constant, GraphDesc, NodeDesc
 from netron_export.graph.dtypes import dimension, element_type
 from netron_export.graph.limits import check_depth
 from netron_export.ops.spelling import spell
 from netron_export.readers.builder import Builder, TensorType
-from netron_export.readers.torch import calls
+from netron_export.readers.torch import calls, stated
+from netron_export.readers.torch.subclasses import open_subclasses
 
 torch = require("torch", "reading a PyTorch model")
 
@@ -42,9 +43,15 @@ def _operation(target: Any) -> str:
     return target if isinstance(target, str) else getattr(target, "__name__", type(target).__name__)
 
 
-def _held(name: str, tensor: Any) -> PortDesc:
-    kind = _tensor_type(tensor)
-    return PortDesc("", kind.precision, kind.shape, constant=Constant(name, name))
+def _is_allocation(value: Any) -> bool:
+    """``to_executorch`` plans memory with calls that give each operation a tensor to write to."""
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_is_allocation, value))
+    if not isinstance(value, torch.fx.Node) or value.op != "call_function":
+        return False
+    if value.target is operator.getitem:
+        return _is_allocation(value.args[0])
+    return _operation(value.target) == "alloc" and value.target.__module__.startswith("executorch.")
 
 
 def _is_zero(tensor: Any) -> bool | None:
@@ -79,13 +86,14 @@ class _Reader:
         if isinstance(value, slice):
             return self._resolve([value.start, value.stop, value.step])
         if isinstance(value, torch.Tensor):
-            return _held("tensor", value)
+            return stated.tensor_port("tensor", value)
         return [self._resolve(item) for item in value] if isinstance(value, list | tuple) else value
 
     def _arguments(self, node: Any) -> dict[str, Any]:
         names = [argument.name for argument in getattr(getattr(node.target, "_schema", None), "arguments", ())]
         named = {names[at] if at < len(names) else f"arg{at}": value for at, value in enumerate(node.args)}
-        return {key: self._resolve(value) for key, value in {**named, **node.kwargs}.items()}
+        given = {**named, **node.kwargs}
+        return {key: self._resolve(value) for key, value in given.items() if not _is_allocation(value)}
 
     def _attribute(self, node: Any) -> Any:
         held = operator.attrgetter(node.target)(self.module)
@@ -93,9 +101,14 @@ class _Reader:
             return lambda: read_program(held.original_module, self.depth + 1)
         if isinstance(held, torch.fx.GraphModule):
             return lambda: _Reader(held, None, {}, self.depth + 1).read()
+        if stated.is_packed(held):
+            return stated.packed_ports(node.target, held)
         # Not from `meta`, which still describes the float weight after NNCF has replaced it.
         added = self.builder.add(node.target, ops.CONST, [_tensor_type(held)], source=node)
         self.tensors[added.node_id] = held
+        if stated.is_subclass(held) and not any("access_subclass" in str(user.target) for user in node.users):
+            stored, port = stated.tensor_port(node.target, held), added.outputs[0]
+            port.precision, port.constant = stored.precision, stored.constant
         return added
 
     def _call_module(self, node: Any) -> NodeDesc:
@@ -104,8 +117,7 @@ class _Reader:
         if isinstance(module, torch.fx.GraphModule):
             arguments["body"] = _Reader(module, None, {}, self.depth + 1).read()
             return calls.add_call(self.builder, node.name, kind, arguments, self._outputs(node), source=node)
-        held = dict(module.named_parameters()) or dict(module.named_buffers())
-        weights = {key: _held(f"{node.target}.{key}", tensor) for key, tensor in held.items()}
+        weights = stated.module_ports(node.target, module)
         # An embedding's table is its first operand, as in the function.
         arguments = {**weights, **arguments} if kind == "Embedding" else {**arguments, **weights}
         arguments.update((key, getattr(module, key, None)) for key in getattr(module, "__constants__", ()))
@@ -116,8 +128,9 @@ class _Reader:
         if kind.endswith("WeightsDecompressor"):
             grouped = tuple(getattr(module, "compressed_weight_shape", None) or ())
             node_type, arguments["group_size"] = ops.DEQUANTIZE, grouped[2] if len(grouped) == 3 else None
+        operation = f"nn.{kind}" if kind in ops.DOMAINS["nn"] else kind
         return calls.add_call(
-            self.builder, node.name, kind, arguments, self._outputs(node), node_type=node_type, source=node
+            self.builder, node.name, operation, arguments, self._outputs(node), node_type=node_type, source=node
         )
 
     def _call(self, node: Any) -> NodeDesc:
@@ -148,6 +161,8 @@ class _Reader:
     def _add(self, node: Any) -> Any:
         if node.op == "placeholder":
             target = self.stored.get(node.name)
+            if stated.is_packed(self.contents.get(target)):
+                return stated.opaque_port(node.name)  # as in a .pt2 file
             added = calls.add_placeholder(
                 self.builder, node.name, self._outputs(node)[0], target, target in self.states.values(), node
             )
@@ -158,7 +173,7 @@ class _Reader:
             return self._attribute(node)
         if node.op == "output":
             return calls.add_outputs(self.builder, self._resolve(node.args[0]), self.states, node)
-        if not node.users and calls.is_check(_operation(node.target)):
+        if _is_allocation(node) or (not node.users and calls.is_check(_operation(node.target))):
             return None
         added = self._call_module(node) if node.op == "call_module" else self._call(node)
         stack = list((node.meta.get("nn_module_stack") or {}).values())
@@ -169,7 +184,8 @@ class _Reader:
     def read(self) -> GraphDesc:
         for node in self.module.graph.nodes:
             self.values[node] = self._add(node)
-        return self.builder.graph
+        wrapped = {name for name, tensor in self.contents.items() if stated.is_subclass(tensor)}
+        return open_subclasses(self.builder.graph, wrapped)
 
 
 def read_program(program: Any, depth: int = 0) -> GraphDesc:

@@ -14,7 +14,8 @@ from netron_export.graph.desc import GraphDesc
 from netron_export.graph.topology import Topology
 from netron_export.readers.builder import TensorType, functions_graph
 from netron_export.readers.nncf import graph as nncf
-from netron_export.readers.torch import fx
+from netron_export.readers.torch import fx, stated
+from netron_export.readers.torch.subclasses import restate
 
 torch = require("torch", "reading a PyTorch model")
 
@@ -47,6 +48,14 @@ def _types_from_a_run(module: Any, example: Any) -> dict[str, list[TensorType]]:
     return types
 
 
+def _state_subclasses(topology: Topology, module: Any) -> None:
+    """The tracer takes a tensor subclass for the float tensor that it stands for."""
+    held = {**dict(module.named_buffers()), **dict(module.named_parameters())}
+    for at, node in enumerate(topology.nodes):
+        if node.node_type == ops.CONST and stated.is_subclass(held.get(node.name)):
+            restate(topology, at, stated.tensor_port(node.name, held[node.name]))
+
+
 def _trace_with_nncf(module: Any, example: Any) -> GraphDesc:
     """NNCF's tracer gives the names that ``IgnoredScope`` wants, and is the only one that its quantizers allow."""
     wrapper = require("nncf.torch.function_hook.wrapper", "reading an NNCF model")
@@ -73,6 +82,7 @@ def _trace_with_nncf(module: Any, example: Any) -> GraphDesc:
     args, kwargs = _split(example)
     graph = nncf.read(builder.build_nncf_graph(scratch, kwargs or args))
     topology = Topology(graph)
+    _state_subclasses(topology, module)
     results = [at for at, node in enumerate(graph.nodes) if node.node_type == ops.OUTPUT]
     for at, tensor in zip(results, returned, strict=False):
         for edge in topology.incoming[at]:

@@ -18,7 +18,8 @@ from netron_export.graph import limits
 from netron_export.graph.desc import Dim, GraphDesc, NodeDesc
 from netron_export.graph.dtypes import element_type
 from netron_export.readers.builder import Builder, TensorType, functions_graph
-from netron_export.readers.torch import calls
+from netron_export.readers.torch import calls, stated
+from netron_export.readers.torch.subclasses import open_subclasses
 
 _GRAPH_FILE = re.compile(r"(?:.*/)?(?:models/([^/]+)|serialized_exported_program)\.json")
 _SCHEMA_MAJOR = 8
@@ -62,6 +63,25 @@ def _names(argument: dict[str, Any]) -> list[tuple[str, str]]:
     return [(kind, value["as_name"])] if kind in _SCALARS and "as_name" in value else []
 
 
+def _gives_several(call: dict[str, Any]) -> bool:
+    outputs = call["outputs"]
+    is_list = any("as_tensors" in output for output in outputs)
+    return len(outputs) > 1 or is_list or call.get("is_hop_single_tensor_return") is False
+
+
+def _call_name(call: dict[str, Any], operation: str, made: list[tuple[str, str]]) -> str:
+    if call.get("name"):
+        return str(call["name"])
+    return made[0][1] if made and not _gives_several(call) else calls.short_name(operation)
+
+
+def _note_origin(node: NodeDesc, metadata: dict[str, str]) -> None:
+    # Each entry of the stack is `key,module path,class`.
+    stack = metadata.get("nn_module_stack", "").split(";")[-1].split(",")
+    module = stack[1] if len(stack) > 2 else None
+    calls.note_origin(node, module, {"custom": json.loads(metadata.get("custom", "{}"))})
+
+
 class _Reader:
     def __init__(self, graph: dict[str, Any], depth: int) -> None:
         limits.check_depth(depth)
@@ -102,6 +122,8 @@ class _Reader:
             return self._value(value)
         if kind in ("as_sym_ints", "as_sym_floats", "as_sym_bools", "as_optional_tensors"):
             return [self._value(item) for item in value]
+        if kind == "as_custom_obj":
+            return stated.opaque_port(value["name"])
         if kind == "as_device":
             return value["type"]
         return None if kind == "as_none" else _ENUMS[kind].get(value, value) if kind in _ENUMS else value
@@ -112,20 +134,14 @@ class _Reader:
         if not made and calls.is_check(operation):
             return
         arguments = {given["name"] or f"arg{at}": self._value(given["arg"]) for at, given in enumerate(call["inputs"])}
-        is_many = len(call["outputs"]) > 1 or any("as_tensors" in output for output in call["outputs"])
-        is_many = is_many or call.get("is_hop_single_tensor_return") is False
-        name = call.get("name") or (made[0][1] if made and not is_many else calls.short_name(operation))
-        node = calls.add_call(
-            self.builder, name, operation, arguments, [self._type(*pair) for pair in made] or [TensorType()]
-        )
-        metadata = call.get("metadata", {})
-        # Each entry of the stack is `key,module path,class`.
-        stack = metadata.get("nn_module_stack", "").split(";")[-1].split(",")
-        calls.note_origin(
-            node, stack[1] if len(stack) > 2 else None, {"custom": json.loads(metadata.get("custom", "{}"))}
-        )
-        for at, (_, output) in enumerate(made):
-            if is_many:
+        outputs = [self._type(*pair) for pair in made] or [TensorType()]
+        node = calls.add_call(self.builder, _call_name(call, operation, made), operation, arguments, outputs)
+        _note_origin(node, call.get("metadata", {}))
+        self._remember(node, [name for _, name in made], _gives_several(call))
+
+    def _remember(self, node: NodeDesc, outputs: list[str], are_items: bool) -> None:
+        for at, output in enumerate(outputs):
+            if are_items:
                 self.items[output] = node, at
             else:
                 self.values[output] = calls.Operand(node, node.outputs[at])
@@ -141,7 +157,16 @@ class _Reader:
         return self.builder.graph
 
 
-def _read_program(program: dict[str, Any]) -> GraphDesc:
+def _pickled_weights(archive: zipfile.ZipFile, model: str) -> set[str]:
+    """Return the names of the weights that are no plain tensors."""
+    for info in archive.infolist():
+        if info.filename.endswith(f"/{model}_weights_config.json") and info.file_size <= limits.MAX_FILE_BYTES:
+            weights = json.loads(archive.read(info))["config"]
+            return {name for name, weight in weights.items() if weight.get("use_pickle")}
+    return set()
+
+
+def _read_program(program: dict[str, Any], pickled: set[str]) -> GraphDesc:
     if (major := program["schema_version"]["major"]) != _SCHEMA_MAJOR:
         raise ExportError(
             f"this .pt2 has schema {major}, and only {_SCHEMA_MAJOR} can be read safely. If you trust the file, pass "
@@ -151,7 +176,7 @@ def _read_program(program: dict[str, Any]) -> GraphDesc:
     inputs, outputs = ([_only(spec) for spec in module["signature"][key]] for key in ("input_specs", "output_specs"))
     stored = {spec["arg"]["name"]: spec[_STORED[kind]] for kind, spec in inputs if kind in _STORED}
     states = {at: spec["buffer_name"] for at, (kind, spec) in enumerate(outputs) if kind == "buffer_mutation"}
-    return _Reader(module["graph"], 0).read(stored, states)
+    return open_subclasses(_Reader(module["graph"], 0).read(stored, states), pickled)
 
 
 def read_file(path: Path) -> GraphDesc:
@@ -167,7 +192,10 @@ def read_file(path: Path) -> GraphDesc:
             if sum(info.file_size for info in members.values()) > limits.MAX_FILE_BYTES:
                 raise ExportError("the graph in this archive is larger than the limit. Export a part of the model.")
             return functions_graph(
-                {name: _read_program(json.loads(archive.read(info))) for name, info in sorted(members.items())}
+                {
+                    name: _read_program(json.loads(archive.read(info)), _pickled_weights(archive, name))
+                    for name, info in sorted(members.items())
+                }
             )
     except (
         zipfile.BadZipFile,
