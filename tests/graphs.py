@@ -108,3 +108,20 @@ def assert_no_cycle(picture):
 
 def rows(node):
     return [tensor["type"] for tensor in node["inputs"] if tensor["row"]]
+
+
+def masked_stack(statuses):
+    """Return a block for each stored type, of two linear layers and a mask. The first is always in i4."""
+    add = Sketch()
+    x, mask = add("x", "Parameter"), add("mask", "Parameter", shape=(1, 1))
+    for number, precision in enumerate(statuses):
+        scope = f"__module.layers.{number}"
+        for part, stored in ("q_proj", "i4"), ("down_proj", precision):
+            weight = add(f"self.layers.{number}.{part}.weight", "Const", precision=stored, shape=(8, 8))
+            if stored != "f32":
+                weight = add(
+                    f"Multiply_{number}", "Multiply", weight, add("scale", "Const", shape=(8, 1)), shape=(8, 8)
+                )
+            x = add(f"{scope}.{part}/aten::linear/MatMul", "MatMul", x, weight)
+        x = add(f"{scope}/aten::add/Add", "Add", x, mask)
+    return add.end(x)

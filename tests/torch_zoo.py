@@ -135,3 +135,37 @@ def convert_text_model(model):
 def llama_int4(layers=18, width=64):
     converted = convert_text_model(llama(layers, width))
     return nncf.compress_weights(converted, mode=nncf.CompressWeightsMode.INT4_ASYM, group_size=width // 2)
+
+
+class _Unit(nn.Module):
+    act = nn.SiLU()  # one object for the whole network, as in Ultralytics' models
+
+    def __init__(self, channels):
+        super().__init__()
+        self.conv, self.act = nn.Conv2d(channels, 4, 1), self.act
+
+    def forward(self, x):
+        return self.act(self.conv(x))
+
+
+class _Bottleneck(nn.Module):
+    def __init__(self, depth):
+        super().__init__()
+        self.cv1, self.m = _Unit(8), nn.Sequential(*[_Unit(4) for _ in range(depth)])
+
+    def forward(self, x):
+        return self.m(self.cv1(x))
+
+
+class Detector(nn.Module):
+    """Twenty numbered modules, of which every second also takes the output of an earlier one."""
+
+    def __init__(self):
+        super().__init__()
+        self.model = nn.ModuleList([_Bottleneck(1 + at % 3) if at % 2 else _Unit(4) for at in range(20)])
+
+    def forward(self, x):
+        outputs = [x]
+        for at, module in enumerate(self.model):
+            outputs.append(module(torch.cat([outputs[-1], outputs[at // 2]], 1) if at % 2 else outputs[-1]))
+        return outputs[-1]

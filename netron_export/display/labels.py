@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from netron_export import ops
 from netron_export.display.text import unique
 from netron_export.graph import notes
 from netron_export.graph.desc import NodeDesc, PortDesc
 from netron_export.graph.dtypes import type_text, value_text
 
-MARKS = {"added": "+", "removed": "-", "changed": "*"}
-
 
 def value_key(node: NodeDesc, port: PortDesc) -> str:
     """Return the name under which a constant input's value is shown."""
     return ops.steering_role(node, port.port_id) or f"input_{port.port_id}"
-
-
-def title(node: NodeDesc) -> str:
-    """Return the node's type, behind its mark if it is part of a diff."""
-    mark = MARKS.get(node.notes.get(notes.CHANGE, "")) if node.notes else None
-    return f"{mark} {node.node_type}" if mark else node.node_type
 
 
 def attributes(node: NodeDesc) -> dict[str, str]:
@@ -39,11 +29,6 @@ def attributes(node: NodeDesc) -> dict[str, str]:
     for key, value in (*pairs, *node.attrs.items()):
         shown[unique(key, dict.fromkeys(shown, 1), "{}_{}") if key in shown else key] = value
     return shown
-
-
-def joined_statuses(counts: Mapping[str, int]) -> str:
-    """Return ``W4+W8``, with the narrowest first, and float and unknown last."""
-    return "+".join(sorted(counts, key=lambda text: (text[0].islower(), len(text.partition(" ")[0]), text)))
 
 
 def short_name(node: NodeDesc) -> str:

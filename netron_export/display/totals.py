@@ -18,7 +18,7 @@ def _tally(counts: dict[str, int]) -> str:
 
 
 class Totals:
-    __slots__ = ("activations", "backends", "changes", "operations", "statuses", "time", "weights")
+    __slots__ = ("activations", "backends", "briefs", "changes", "operations", "statuses", "time", "weights")
 
     def __init__(self, nodes: Iterable[NodeDesc] = ()) -> None:
         self.operations = self.time = 0
@@ -26,6 +26,7 @@ class Totals:
         self.statuses: dict[str, int] = {}  # of the layers with weights
         self.activations: dict[str, int] = {}  # and of those without
         self.changes: dict[str, int] = {}
+        self.briefs: dict[str, int] = {}
         self.backends: dict[str, int] = {}
         for node in nodes:
             self.add(node)
@@ -56,6 +57,9 @@ class Totals:
         for key, counts in (notes.STATUS, statuses), (notes.CHANGE, self.changes), (notes.BACKEND, self.backends):
             if key in found:
                 counts[found[key]] = counts.get(found[key], 0) + 1
+        if notes.CHANGE in found:
+            brief = found.get(notes.CHANGE_BRIEF, found[notes.CHANGE])
+            self.briefs[brief] = self.briefs.get(brief, 0) + 1
         if notes.TIME in found:
             self.time += whole_number(found[notes.TIME])
 
@@ -67,10 +71,12 @@ class Totals:
             (self.statuses, other.statuses),
             (self.activations, other.activations),
             (self.changes, other.changes),
+            (self.briefs, other.briefs),
             (self.backends, other.backends),
         ):
-            for key, count in theirs.items():
-                mine[key] = mine.get(key, 0) + count
+            if theirs:
+                for key, count in theirs.items():
+                    mine[key] = mine.get(key, 0) + count
 
     @property
     def parameters(self) -> int:

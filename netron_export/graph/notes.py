@@ -54,3 +54,4 @@ BACK_EDGE_FROM = "back_edge_from"
 STUB = "cut"
 CHANGE = "change"
 CHANGE_DETAIL = "change_detail"
+CHANGE_BRIEF = "change_brief"  # short enough for a header

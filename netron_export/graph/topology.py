@@ -3,8 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from netron_export.graph.desc import EdgeDesc, GraphDesc, PortDesc, output_index
+
+
+class Link(NamedTuple):
+    """An edge, by the positions of its nodes and the numbers of its output and its operand."""
+
+    source: int
+    output: int
+    target: int
+    operand: int
 
 
 def sorted_positions(producers: Sequence[Sequence[int]]) -> list[int]:
@@ -70,6 +80,18 @@ class Topology:
         if self._consumers is None:
             self._consumers = reverse(self.producers)
         return self._consumers
+
+    def operand(self, at: int, port_id: str = "0") -> int | None:
+        """Return the position of the node that feeds an input. ``producers`` is in the order of the edges."""
+        links = zip(self.incoming[at], self.producers[at], strict=True)
+        return next((producer for edge, producer in links if edge.to_port == port_id), None)
+
+    def links_into(self, at: int, offset: int = 0) -> list[Link]:
+        """``offset`` is added to the positions."""
+        return [
+            Link(offset + producer, output_index(self.nodes[producer], edge.from_port), offset + at, int(edge.to_port))
+            for edge, producer in zip(self.incoming[at], self.producers[at], strict=True)
+        ]
 
     def tensor(self, edge: EdgeDesc) -> PortDesc:
         """Return the output port that an edge starts from."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from netron_export.display.text import unique
 from netron_export.graph.desc import Path
@@ -82,13 +82,15 @@ class _Schedule:
 
 
 class _Untangler:
-    def __init__(self, topology: Topology, paths: list[Path], movable: Sequence[bool]) -> None:
+    def __init__(self, topology: Topology, paths: list[Path], movable: Sequence[bool], free: Iterable[int]) -> None:
         self.paths, self.movable = paths, movable
         self.rank = rank = [0] * len(paths)
         for place, at in enumerate(topology.order):
             rank[at] = place
         # Without the edges that close the model's own cycles.
         self.producers = [[p for p in before if rank[p] < rank[at]] for at, before in enumerate(topology.producers)]
+        for at in free:
+            self.producers[at] = []
 
     def boxes(self, members: list[int], depth: int) -> dict[str | int, list[int]]:
         """Return the members of each group at this depth by its name, and each loose node by its position."""
@@ -174,9 +176,12 @@ class _Untangler:
         return [box for key, box in boxes.items() if isinstance(key, str) and len(box) > 2]
 
 
-def untangle(topology: Topology, paths: list[Path], movable: Sequence[bool]) -> None:
-    """Change ``paths``: first move the ``movable`` nodes, then split what still makes a cycle: ``relu (2)``."""
-    untangler = _Untangler(topology, paths, movable)
+def untangle(topology: Topology, paths: list[Path], movable: Sequence[bool], free: Iterable[int] = ()) -> None:
+    """Change ``paths``: first move the ``movable`` nodes, then split what still makes a cycle: ``relu (2)``.
+
+    The edges into the ``free`` nodes do not count.
+    """
+    untangler = _Untangler(topology, paths, movable, free)
     pending = [(topology.order, 0)]
     while pending:
         members, depth = pending.pop()

@@ -8,12 +8,12 @@ from typing import Any
 from netron_export import ops
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path, callback_arguments, clone, rebuilt, walk
+from netron_export.graph.scopes import MAX_DEPTH
 from netron_export.graph.topology import Topology
-from netron_export.grouping import tidy
+from netron_export.grouping import caches, tidy
 from netron_export.grouping.cycles import untangle
 from netron_export.grouping.modules import Placement
 from netron_export.grouping.partitions import add_clusters, partition_of, partition_paths
-from netron_export.grouping.scopes import MAX_DEPTH
 from netron_export.grouping.structure import split_crowded
 
 MODES = ("auto", "none", "modules", "qdq", "partitions")
@@ -40,9 +40,12 @@ def module_paths(topology: Topology, is_body: bool = False) -> list[Path]:
     if not is_body:
         placement.move_numbered_ends()
     paths, movable = placement.paths, placement.movable
+    states = caches.states_of(topology)
     if placement.has_names:
+        caches.gather_caches(topology, paths, states)
         paths = tidy.open_wrappers(tidy.split_stacks(tidy.open_lists(paths)))
-    untangle(topology, paths, movable)
+    # An edge that takes only a cache's length is left undrawn where it would close a cycle.
+    untangle(topology, paths, movable, caches.length_readers(topology, states))
     paths = tidy.dissolve_single(paths, sum(1 for at, path in enumerate(paths) if not path and _is_end(nodes[at])))
     return capped(topology, paths, movable)
 

@@ -9,8 +9,8 @@ from enum import Enum
 from netron_export import ops
 from netron_export.graph.desc import NodeDesc, Path, common_path
 from netron_export.graph.dtypes import INDEX_TYPES
+from netron_export.graph.scopes import PLUMBING, apparent_scope, stated_scope
 from netron_export.graph.topology import Topology
-from netron_export.grouping.scopes import PLUMBING, apparent_scope, stated_scope
 from netron_export.grouping.shared_calls import place_shared_calls
 from netron_export.ops import inserted
 from netron_export.quantization.ranges import constant_nodes

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 from netron_export.graph.desc import Path
 from netron_export.graph.groups import range_group
-from netron_export.grouping.scopes import PLUMBING
+from netron_export.graph.scopes import PLUMBING
 
 RANGE = 16
 
@@ -55,6 +55,12 @@ def open_lists(paths: list[Path]) -> list[Path]:
     return tree.renamed(paths, segments)
 
 
+def _is_the_design(tree: _Tree, members: list[Path]) -> bool:
+    """Numbered modules that are not alike, as YOLO's, are the model's diagram, and their edges are worth seeing."""
+    [(_, alike)] = Counter(tree.size[group] for group in members).most_common(1)
+    return len(members) <= _FIRST_SCREEN and 2 * alike <= len(members)
+
+
 def split_stacks(paths: list[Path]) -> list[Path]:
     """Put a long stack into ranges such as ``layers[0-15]``, and very many ranges into larger ones."""
     tree = _Tree(paths)
@@ -65,6 +71,8 @@ def split_stacks(paths: list[Path]) -> list[Path]:
     ranges: dict[Path, Path] = {}
     for (_, name), members in stacks.items():
         members.sort()
+        if _is_the_design(tree, [group for _, group in members]):
+            continue
         span = RANGE
         while len(members) > span:
             for start in range(0, len(members), span):

@@ -92,12 +92,8 @@ class _Flow:
         )
 
     def _form_of_input(self, at: int) -> _Form | None:
-        links = zip(self.topology.incoming[at], self.topology.producers[at], strict=True)
-        return (
-            next((self.forms.get(producer) for edge, producer in links if edge.to_port == "0"), None)
-            if self.forms
-            else None
-        )
+        producer = self.topology.operand(at) if self.forms else None
+        return None if producer is None else self.forms.get(producer)
 
     def _converted(self, at: int, node: NodeDesc, arriving: int) -> int:
         """A cast to a narrow type ends a quantizer that is spelled out, and one from it begins a dequantizer."""

@@ -128,7 +128,7 @@ def _quantized(node: NodeDesc, operands: Operands) -> Stored | None:
         symmetric=_is_symmetric(new, node, op.role, operands),
         scale_type=operands["1"].precision if has_scale else new.scheme.scale_type,
         levels=whole_number(node.attrs.get("levels")),
-        origin=node.node_type if notes.BITS in node.notes else new.scheme.origin,
+        origin=node.node_type if notes.BITS in node.notes or node.node_type.endswith("_lora") else new.scheme.origin,
     )
     if op.role is not Role.QUANTIZE:  # its dequantizer has the same scales
         _take_in(new, operands)

@@ -179,18 +179,14 @@ class _Folding:
 
     def _multiplies_positions(self, at: int) -> bool:
         """Whether a layer's input is integers that were only turned into floats, as that of rotary frequencies is."""
-        nodes, producers = self.graph.nodes, self.topology.producers
+        source = next((p for p in self.topology.producers[at] if self.stored[p] is None and p not in self.picked), None)
         for _ in range(_LONGEST_DETOUR):
-            data = [
-                producer for producer in producers[at] if self.stored[producer] is None and producer not in self.picked
-            ]
-            if not data:
+            if source is None:
                 return False
-            at = data[0]
-            if nodes[at].node_type in ("Range", "arange") or any(p.precision in INDEX_TYPES for p in nodes[at].outputs):
+            node = self.graph.nodes[source]
+            if node.node_type in ("Range", "arange") or any(port.precision in INDEX_TYPES for port in node.outputs):
                 return True
-            if ops.op_of(nodes[at]).role is not Role.REARRANGE:
-                return False
+            source = self.topology.operand(source) if ops.op_of(node).role is Role.REARRANGE else None
         return False
 
     def _weight_status(self, at: int, node: NodeDesc, op: Op, constants: Operands, picked: Operands) -> Status | None:

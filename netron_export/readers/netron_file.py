@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 
+from netron_export import ops
 from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Constant, EdgeDesc, GraphDesc, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
 from netron_export.graph.file_format import ABOUT_PORTS, RECORDED_BY, STATUS_ATTRIBUTE, VIEW_KEYS
+from netron_export.graph.groups import Group, Kind
 from netron_export.graph.limits import FORMAT_VERSION, MAX_GROUP_DEPTH, check_depth
 from netron_export.readers import user_graph
 from netron_export.readers.format_1 import restore_group_kinds
@@ -27,7 +29,12 @@ def _exact(layer: Element) -> dict[tuple[str, str], str]:
 
 
 def _name(layer: Element) -> str:
-    return _exact(layer).get(("of", "name"), layer.get("name", ""))
+    """A row whose id is its weight's name does not repeat it."""
+    return _exact(layer).get(("of", "name"), layer.get("name", layer.get("id")))
+
+
+def _group_name(layer: Element) -> Group:
+    return Group(_name(layer), Kind(layer.get("group", Kind.OWN.value)))
 
 
 def _number(port_id: str) -> str:
@@ -67,21 +74,24 @@ class _Level:
         self.path, self.parent, self.layer_id = path, parent, layer_id
         self.feeds: dict[End, End] = {
             (edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer"), edge.get("from-port"))
-            for edge in element.iterfind("edges/edge")
+            for edge in (*element.iterfind("edges/edge"), *element.iterfind("side_edges/edge"))
         }
         self.layers: dict[str, Element] = {}
+        self.rows: dict[str, Element] = {}
         self.groups: dict[str, tuple[_Level, dict[str, End]]] = {}
         for layer in element.iterfind("layers/layer"):
             key = layer.attrib["id"]
             if key in self.layers or key in self.groups:
                 raise fault(layer, f"duplicate layer id {key}: two layers have it. Export the model again.")
-            if key.startswith("g"):
+            if layer.get("type") == ops.CONST and layer.find("data[@offset]") is not None:
+                self.rows[key] = layer
+            elif key.startswith("g"):
                 exits = {
                     entry.get("external_port_id"): (entry.get("internal_layer_id"), entry.get("internal_port_id"))
                     for entry in layer.iterfind("port_map/output")
                 }
-                self.groups[key] = _Level(layer.find("body"), (*path, _name(layer)), self, key), exits
-            else:
+                self.groups[key] = _Level(layer.find("body"), (*path, _group_name(layer)), self, key), exits
+            elif key != "caption":
                 self.layers[key] = layer
 
     def levels(self) -> list[_Level]:
@@ -121,8 +131,8 @@ def _input(port: Element, layer_id: str, level: _Level, data: dict[str, str], ed
         value = tuple([int(number) for number in text.strip("[]").split(",")])
         described.shape = (len(value),) if text.startswith("[") else ()
         described.constant = Constant("", "", value)
-    elif source is not None and source[0] == f"{layer_id}c{described.port_id}":
-        return _row(described.port_id, level.layers[source[0]])
+    elif source is not None and source[0] in level.rows:
+        return _row(described.port_id, level.rows[source[0]])
     elif source is not None:
         origin = level.origin(source)
         edges.append(EdgeDesc(origin[0], _number(origin[1]), layer_id, described.port_id))
@@ -162,12 +172,7 @@ def _node(layer: Element, level: _Level, edges: list[EdgeDesc], depth: int) -> N
 def _graph(element: Element, depth: int) -> GraphDesc:
     check_depth(depth)
     edges: list[EdgeDesc] = []
-    nodes = [
-        _node(layer, level, edges, depth)
-        for level in _Level(element).levels()
-        for layer_id, layer in level.layers.items()
-        if "c" not in layer_id
-    ]
+    nodes = [_node(layer, level, edges, depth) for level in _Level(element).levels() for layer in level.layers.values()]
     nodes.sort(key=lambda node: int(node.node_id))
     edges.sort(key=lambda edge: int(edge.to_node))
     return GraphDesc(nodes, edges)
@@ -192,5 +197,5 @@ def read(root: Element) -> GraphDesc:
     graph.recipe = {entry.get("key", ""): entry.get("value", "") for entry in root.iterfind("recipe/entry")}
     if root.get("netron_export") == "1":
         graph.view[RECORDED_BY] = "1"
-    restore_group_kinds(graph, graph.view.get("group", ""))
+        restore_group_kinds(graph, graph.view.get("group", ""))
     return user_graph.read(graph)

@@ -21,7 +21,9 @@ _DECLARATION = re.compile(rb"<\?xml\s[^>]{0,500}\?>")
 _PROLOG_ITEM = re.compile(rb"\s*(?:<!--.*?-->|<\?.*?\?>|<!(?!--)[^>]*>|\]\s*>|\xef\xbb\xbf)", re.DOTALL)
 _ROOT = re.compile(rb"\s*<([^\s/>!?]+)")
 _LAYER = re.compile(rb"<layer[\s/>]")
-_NO_OPERATION = re.compile(rb'\n<layer id="(?:[gbm]|[0-9]+c)')  # the groups and weight rows of an export
+_NO_OPERATION = re.compile(
+    rb'\n<layer (?:id="(?:[gbm]|[0-9]+c)|type="Const" id=)'
+)  # the groups and weight rows of an export
 
 _PASS_XML = "Pass the model's .xml file."
 

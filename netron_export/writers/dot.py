@@ -6,16 +6,20 @@ from collections import Counter
 
 from netron_export import ops
 from netron_export.display import colours, labels
+from netron_export.display.side_edges import is_aside, side_edges
 from netron_export.display.text import clipped, visible
+from netron_export.display.titles import Titles
 from netron_export.display.totals import Totals, group_totals
 from netron_export.errors import ExportError, first_line, require
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path
 from netron_export.graph.dtypes import shape_text, type_text
-from netron_export.writers.inline import Link, inline_bodies
+from netron_export.graph.topology import Link
+from netron_export.writers.inline import inline_bodies
 
 _WHOLE_GRAPH = 400  # nodes that are drawn one by one
 _READABLE = 120  # boxes, for a larger graph
+_MOST_BOXES = 1200  # that are laid out; the time grows much faster than their number
 _LABEL_WIDTH, _TOOLTIP_WIDTH, _TOOLTIP_LINES = 44, 300, 40
 _TWICE_ESCAPED = 4 * "\\"  # a backslash in a tooltip, which Graphviz unescapes twice
 _LARGEST_PNG_INCHES = 300  # at 96 dpi, just below the 32,767 pixels that Cairo can draw
@@ -52,6 +56,7 @@ class _Drawing:
     def __init__(self, nodes: list[NodeDesc], depth: int) -> None:
         self.nodes = nodes
         self.totals = group_totals(nodes)
+        self.titles = Titles(nodes)
         self.is_diff = bool(self.totals[()].changes)
         self.group_colours = colours.group_colours(nodes)
         self.legend: dict[str, str] = {}
@@ -83,31 +88,34 @@ class _Drawing:
 
     def _node(self, box: str, node: NodeDesc) -> str:
         details = labels.attributes(node)
-        label = [labels.title(node), labels.short_name(node)]
-        label += [node.notes[key] for key in (notes.STATUS, notes.CHANGE_DETAIL) if key in node.notes]
+        label = [self.titles.layer(node), labels.short_name(node)]
+        label += [node.notes[notes.CHANGE_DETAIL]] if notes.CHANGE_DETAIL in node.notes else []
         label += [node.notes[notes.BACKEND]] if node.node_type == ops.DELEGATE and notes.BACKEND in node.notes else []
         details.update((f"output {at}", type_text(port)) for at, port in enumerate(node.outputs))
         shape = " shape=ellipse" if node.node_type in (ops.INPUT, ops.OUTPUT) else ""
         fill = self._fill(colours.node_colour(node, self.is_diff))
         return f"{box} [{_texts(label, [node.name, node.node_type], details)}{shape}{fill}]"
 
-    def _colour_of_contents(self, totals: Totals) -> tuple[str, str] | None:
-        if self.is_diff:
-            return ("changed", colours.CHANGES["changed"]) if totals.changes else None
-        if len(totals.statuses) > 1:
-            return "mixed", colours.MIXED
-        return next(((status, colours.status_colour(status)) for status in totals.statuses), None)
+    def _striped(self, totals: Totals) -> str:
+        """Return the style of a closed group: a stripe for each status in it, as wide as its share."""
+        shares = colours.shares(totals, self.is_diff)
+        fills = [self._fill((share.meaning, share.colour)) for share in shares]
+        if len(shares) < 2:
+            return f" shape=box3d style=filled{''.join(fills)}"
+        stripes = [f"{share.colour};{share.fraction // 0.001 / 1000}" for share in shares[:-1]]
+        return f' style=striped penwidth=2 fillcolor="{":".join([*stripes, shares[-1].colour])}"'
 
     def _closed_group(self, box: str, path: Path) -> str:
         totals = self.totals[path]
         details = totals.attributes()
         label = [
-            path[-1],
+            self.titles.group(path[-1], totals),
             *[details[key] for key in (notes.STATUS,) if key in details],
             f"{totals.operations:,} operations",
         ]
-        fill = self._fill(self.group_colours.get(path) or self._colour_of_contents(totals))
-        return f"{box} [{_texts(label, ['/'.join(path)], details)} shape=box3d style=filled{fill}]"
+        fill = self._fill(self.group_colours.get(path))
+        style = f" shape=box3d style=filled{fill}" if fill else self._striped(totals)
+        return f"{box} [{_texts(label, ['/'.join(path)], details)}{style}]"
 
     def print_level(self, path: Path, out: list[str]) -> None:
         for item in self.contents[path]:
@@ -116,13 +124,17 @@ class _Drawing:
                 continue
             fill = self._fill(self.group_colours.get(item)) or ' fillcolor="#00000008"'
             out.append(f"subgraph cluster_{len(out)} {{")
-            out.append(f"graph [{_texts([item[-1]], ['/'.join(item)], self.totals[item].attributes())}{fill}]")
+            totals = self.totals[item]
+            texts = _texts([self.titles.group(item[-1], totals)], ["/".join(item)], totals.attributes())
+            out.append(f"graph [{texts}{fill}]")
             self.print_level(item, out)
             out.append("}")
 
     def print_links(self, links: list[Link], out: list[str]) -> None:
-        drawn = set()
+        drawn, aside = set(), side_edges(self.nodes, links)
         for link in links:
+            if aside and is_aside(link, self.nodes, aside):
+                continue
             source, target = self.box_of[link.source], self.box_of[link.target]
             # Between closed groups, one arrow stands for all.
             if "g" in source + target and (source == target or (source, target) in drawn):
@@ -145,7 +157,8 @@ class _Drawing:
             out.append("}")
 
 
-def render(graph: GraphDesc, depth: int | None = None) -> str:
+def _source(graph: GraphDesc, depth: int | None) -> tuple[str, int]:
+    """Return the DOT text, and its number of boxes."""
     nodes, links = inline_bodies(graph)
     drawing = _Drawing(nodes, _readable_depth(nodes) if depth is None else max(depth, 1))
     out = [
@@ -158,11 +171,22 @@ def render(graph: GraphDesc, depth: int | None = None) -> str:
     drawing.print_level((), out)
     drawing.print_links(links, out)
     drawing.print_legend(out)
-    return "\n".join([*out, "}", ""])
+    return "\n".join([*out, "}", ""]), len(set(drawing.box_of))
+
+
+def render(graph: GraphDesc, depth: int | None = None) -> str:
+    return _source(graph, depth)[0]
 
 
 def _laid_out(graph: GraphDesc, depth: int | None, picture_format: str) -> bytes:
-    layout = require("pygraphviz", f"writing .{picture_format}").AGraph(string=render(graph, depth))
+    source, boxes = _source(graph, depth)
+    if boxes > _MOST_BOXES:
+        fix = "Leave out --depth or give a smaller one" if depth else "Choose --group modules"
+        raise ExportError(
+            f"{boxes:,} boxes would take Graphviz many minutes; the limit is {_MOST_BOXES:,}. "
+            f"{fix}, or draw a part with --only, such as --only layers.0."
+        )
+    layout = require("pygraphviz", f"writing .{picture_format}").AGraph(string=source)
     if picture_format == "png":
         layout.graph_attr["size"] = _LARGEST_PNG_INCHES
     try:

@@ -8,9 +8,10 @@ from typing import Any
 
 from netron_export.display import colours, labels
 from netron_export.display.text import unique, visible
-from netron_export.display.totals import group_totals
+from netron_export.display.titles import Titles
+from netron_export.display.totals import Totals, group_totals
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc, Path, PortDesc, output_index
+from netron_export.graph.desc import GraphDesc, NodeDesc, Path, PortDesc, output_index, walk
 from netron_export.graph.dtypes import type_text
 from netron_export.graph.topology import Topology
 
@@ -44,14 +45,19 @@ def _tensor(position: int, port: PortDesc) -> Json:
     return {"id": str(position), "attrs": _pairs(facts)}
 
 
-def _node(node: NodeDesc, identifier: str, namespace: str, is_diff: bool) -> Json:
+def _node(node: NodeDesc, identifier: str, title: str, namespace: str, is_diff: bool) -> Json:
     shown = labels.attributes(node)
     status = {notes.STATUS: shown.pop(notes.STATUS)} if notes.STATUS in node.notes else {}
     entry: Json = {
         "id": identifier,
-        "label": visible(labels.title(node)),
+        "label": visible(title),
         "namespace": namespace,
-        "attrs": [*_pairs(status), {"key": "name", "value": node.name}, *_pairs(shown)],
+        "attrs": [
+            *_pairs(status),
+            {"key": "name", "value": node.name},
+            {"key": "type", "value": node.node_type},
+            *_pairs(shown),
+        ],
         "inputsMetadata": [_tensor(int(port.port_id), port) for port in node.inputs if port.constant],
         "outputsMetadata": [_tensor(at, port) for at, port in enumerate(node.outputs)],
     }
@@ -60,9 +66,17 @@ def _node(node: NodeDesc, identifier: str, namespace: str, is_diff: bool) -> Jso
     return entry
 
 
-def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[str, int]) -> str:
+def _group_colours(graph: GraphDesc, totals: dict[Path, Totals]) -> dict[Path, str]:
+    """A box has one colour here, so a mixed group has none, and only its title tells."""
+    shares = {path: colours.shares(group, bool(totals[()].changes)) for path, group in totals.items() if path}
+    plain = {path: found[0].colour for path, found in shares.items() if len(found) == 1}
+    return plain | {path: colour for path, (_, colour) in colours.group_colours(graph.nodes).items()}
+
+
+def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[str, int], titles: Titles) -> str:
     topology, totals = Topology(graph), group_totals(graph.nodes)
-    namespaces = {path: _namespace(path) for path in totals}
+    headed = {path: titles.group(path[-1], totals[path]) for path in totals if path}
+    namespaces = {path: _namespace(tuple(headed[path[: at + 1]] for at in range(len(path)))) for path in totals}
     taken = dict(_RESERVED)
     identifiers = [_identifier(node.name, taken) for node in graph.nodes]
     entry: Json = {
@@ -75,12 +89,12 @@ def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[
                 "backgroundColor": colour,
                 "textColor": "#000000",
             }
-            for path, (_, colour) in colours.group_colours(graph.nodes).items()
+            for path, colour in _group_colours(graph, totals).items()
         ],
     }
     graphs.append(entry)
     for at, node in enumerate(graph.nodes):
-        described = _node(node, identifiers[at], namespaces[node.group], bool(totals[()].changes))
+        described = _node(node, identifiers[at], titles.layer(node), namespaces[node.group], bool(totals[()].changes))
         described["incomingEdges"] = [
             {
                 "sourceNodeId": identifiers[producer],
@@ -90,9 +104,9 @@ def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[
             for edge, producer in zip(topology.incoming[at], topology.producers[at], strict=True)
         ]
         if node.bodies:
-            titles = {label: f"{node.name}: {label}" if len(node.bodies) > 1 else node.name for label in node.bodies}
+            names = {label: f"{node.name}: {label}" if len(node.bodies) > 1 else node.name for label in node.bodies}
             described["subgraphIds"] = [
-                _add_graph(body, titles[label], graphs, graph_ids) for label, body in node.bodies.items()
+                _add_graph(body, names[label], graphs, graph_ids, titles) for label, body in node.bodies.items()
             ]
         entry["nodes"].append(described)
     return str(entry["id"])
@@ -100,7 +114,7 @@ def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[
 
 def graphs_of(graph: GraphDesc) -> list[Json]:
     graphs: list[Json] = []
-    _add_graph(graph, graph.name, graphs, dict(_RESERVED))
+    _add_graph(graph, graph.name, graphs, dict(_RESERVED), Titles(walk(graph)))
     return graphs
 
 

@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from netron_export import ops
 from netron_export.display import labels
 from netron_export.display.text import unique
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc, Path, clone, output_index
-from netron_export.graph.topology import Topology
-
-
-class Link(NamedTuple):
-    source: int
-    output: int
-    target: int
-    operand: int
+from netron_export.graph.desc import GraphDesc, NodeDesc, Path, clone
+from netron_export.graph.topology import Link, Topology
 
 
 def _add_bodies(node: NodeDesc, at: int, feeds: list[Link], nodes: list[NodeDesc], links: list[Link]) -> None:
@@ -42,10 +33,7 @@ def _add(graph: GraphDesc, prefix: Path, nodes: list[NodeDesc], links: list[Link
             nodes[-1].group = prefix + node.group
     taken = {name: 1 for path in {node.group for node in graph.nodes} for name in path}
     for at, node in enumerate(graph.nodes):
-        feeds = [
-            Link(first + producer, output_index(graph.nodes[producer], edge.from_port), first + at, int(edge.to_port))
-            for edge, producer in zip(topology.incoming[at], topology.producers[at], strict=True)
-        ]
+        feeds = topology.links_into(at, first)
         links += feeds
         if node.bodies:
             owner = nodes[first + at]

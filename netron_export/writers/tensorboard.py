@@ -8,14 +8,18 @@ import re
 import time
 from typing import Any
 
+from netron_export import ops
 from netron_export.display import labels
 from netron_export.display.text import unique, visible
+from netron_export.display.titles import Titles
+from netron_export.display.totals import group_totals
 from netron_export.errors import ExportError, require
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import type_text
 from netron_export.graph.numbers import whole_number
-from netron_export.writers.inline import Link, inline_bodies
+from netron_export.graph.topology import Link
+from netron_export.writers.inline import inline_bodies
 
 _PURPOSE = "writing for TensorBoard"
 _INT64 = 9  # DT_INT64
@@ -30,14 +34,21 @@ def _segment(name: str) -> str:
 class _Names:
     """Hands out names in which no node is another's scope, and no two scopes fall together."""
 
-    def __init__(self) -> None:
+    def __init__(self, nodes: list[NodeDesc]) -> None:
+        self._titles, self._totals = Titles(nodes), group_totals(nodes)
         self._scopes: dict[Path, str] = {(): ""}
         self._taken: dict[str, int] = {}
 
     def scope(self, path: Path) -> str:
         if path not in self._scopes:
-            self._scopes[path] = self.name(path[:-1], path[-1]) + "/"
+            self._scopes[path] = self.name(path[:-1], self._titles.group(path[-1], self._totals[path])) + "/"
         return self._scopes[path]
+
+    def label(self, node: NodeDesc) -> str:
+        """TensorBoard shows a name and no type, so a convolution that is called ``Multiply_153`` would mislead."""
+        title = self._titles.layer(node)
+        is_counter = re.fullmatch(r"[A-Za-z]+_[0-9]+", node.name) and node.node_type not in ops.ENDS
+        return title if title != node.node_type or is_counter else labels.short_name(node)
 
     def name(self, path: Path, leaf: str) -> str:
         return unique(self.scope(path) + _segment(leaf), self._taken, "{}_{}")
@@ -91,7 +102,7 @@ def _graph_def(nodes: list[NodeDesc], links: list[Link], names: list[str], namer
         # TensorBoard sorts attributes by name.
         shown = {f"_{key}" if key == notes.STATUS else key: value for key, value in labels.attributes(node).items()}
         shown = {f"{key}_" if key in ("name", "_output_shapes") else key: value for key, value in shown.items()}
-        added = _add_node(graph_def, name, labels.title(node), node.outputs, {**shown, "name": node.name})
+        added = _add_node(graph_def, name, node.node_type, node.outputs, {**shown, "name": node.name})
         added.input.extend([source for _, source in sorted(operands)])
         added.device = visible(node.notes.get(notes.BACKEND, ""))
     return graph_def
@@ -113,10 +124,10 @@ def _timings(nodes: list[NodeDesc], names: list[str]) -> bytes:
 def render(graph: GraphDesc) -> bytes:
     event = require("tensorboard.compat.proto.event_pb2", _PURPOSE).Event
     nodes, links = inline_bodies(graph)
-    namer = _Names()
+    namer = _Names(nodes)
     for node in nodes:
         namer.scope(node.group)
-    names = [namer.name(node.group, labels.short_name(node)) for node in nodes]
+    names = [namer.name(node.group, namer.label(node)) for node in nodes]
     # With this version, TensorBoard does not take step 0 for a restart and drop the run's scalars.
     events = [event(file_version="brain.Event:2")]
     events.append(event(graph_def=_graph_def(nodes, links, names, namer).SerializeToString(deterministic=True)))

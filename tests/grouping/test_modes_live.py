@@ -97,3 +97,12 @@ def test_own_function_names_two_levels(draw):
         zoo.demo(), group=lambda op: "body/second.1" if op.get_friendly_name().startswith("blocks.1") else None
     )
     assert len(picture.groups["body"].groups["second[1]"].nodes) == 4
+
+
+def test_detector_with_one_shared_activation_is_its_numbered_modules(draw):
+    import openvino as ov
+    import torch
+
+    picture = draw(ov.convert_model(torch_zoo.Detector().eval(), example_input=torch.ones(1, 4, 4, 4)), group="modules")
+    assert list(picture.groups) == [f"model[{number}]" for number in range(20)]
+    assert all(types_in(group)["Swish"] == types_in(group)["Convolution"] for group in picture.groups.values())

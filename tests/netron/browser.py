@@ -45,8 +45,13 @@ def wait_for_picture(frame, seconds=90):
     )
 
 
+def words(frame):
+    return set(frame.locator("#canvas .graph-node text").all_text_contents())
+
+
 def box(frame, name):
-    return frame.locator(f'[id="node-name-{name}"]').first
+    """A group's title may have its statuses after its name."""
+    return frame.locator(f'[id="node-name-{name}"], [id^="node-name-{name} "]').first
 
 
 def unfold(frame, name):

@@ -27,8 +27,14 @@ class Picture:
         self.pills, self.exits = graph["pills"], graph["exits"]
         self.all = graph["nodes"]
         # Netron draws a "-" box for each output of a body.
-        self.nodes = [node for node in self.all if node["type"] != "-"]
+        self.nodes = [node for node in self.all if node["type"] != "-" and node["attrs"].get("kind") != "caption"]
         for node in self.nodes:
+            # What stands on the screen, and the plain type and name from the side bar.
+            node["header"], node["title"] = node["type"], node["name"]
+            if " " in node["header"]:
+                node["type"] = node["attrs"].get("type", node["header"])
+            if is_group(node):
+                node["name"] = node["attrs"].get("group", node["title"])
             node["body"] = node["body"] and Picture(node["body"])
         self.groups = {node["name"]: node["body"] for node in self.nodes if is_group(node)}
 

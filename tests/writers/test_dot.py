@@ -1,8 +1,10 @@
 import pygraphviz
+import pytest
 from lxml import etree
 
+from netron_export import ExportError
 from tests import saved
-from tests.graphs import Sketch
+from tests.graphs import Sketch, masked_stack, stack
 
 
 def legend(graph):
@@ -38,3 +40,17 @@ def test_module_that_has_the_name_of_its_layer_is_no_cluster(export):
 
 def test_clusters_keep_their_kind_in_an_export(export):
     assert "QDQ cluster" in legend(pygraphviz.AGraph(str(export(export(saved.DEMO_INT8, group="qdq"), ".dot"))))
+
+
+def test_mixed_group_shows_its_shares_and_the_mask_is_drawn_once(export):
+    graph = pygraphviz.AGraph(str(export(masked_stack(["i4", "i8", "i4", "i4"]), ".dot", depth=1)))
+    boxes = {node.attr["label"].split("\\n")[0]: node for node in graph.nodes()}
+    colours = legend(graph)
+    assert boxes["layers[1] W4+W8"].attr["fillcolor"].split(":")[1] == colours["W8"]
+    assert boxes["layers[1] W4+W8"].attr["fillcolor"].startswith(f"{colours['W4']};0.")
+    assert len(graph.edges()) == 6  # the column, and the mask into its first group
+
+
+def test_too_many_boxes_are_refused_at_once(export):
+    with pytest.raises(ExportError, match="smaller one, or draw a part with --only"):
+        export(stack(400), ".svg", depth=9)

@@ -4,7 +4,7 @@ from tensorboard.summary import Writer
 
 from netron_export import load, save
 from tests import zoo
-from tests.graphs import named
+from tests.graphs import Sketch, named
 from tests.serving import shown
 from tests.writers.parsers import tensorboard_run
 
@@ -64,3 +64,11 @@ def test_real_page_draws_the_graph_and_unfolds_a_group(browser, tmp_path):
         group.locator(".nodeshape").first.dispatch_event("dblclick")
         inner.wait_for()
         page.close()
+
+
+def test_convolution_with_a_counter_for_a_name_is_labelled_as_one(export):
+    add = Sketch()
+    run = tensorboard_run(
+        export(add.end(add("Multiply_153", "Convolution", add("x", "Parameter"))), "", format="tensorboard")
+    )
+    assert [node.name for node in run.Graph().node] == ["x", "Convolution", "y"]

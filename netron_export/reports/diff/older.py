@@ -25,7 +25,7 @@ def is_beyond(node: NodeDesc) -> bool:
     status = node.status
     if status is None or status.weights is None:
         op = ops.op_of(node)
-        return op is ops.UNKNOWN or op.takes_integers or node.node_type == "Attention"
+        return op is ops.UNKNOWN or op.takes_integers or node.node_type in ("Attention", "access_subclass_inner_tensor")
     is_fused_kernel = notes.KERNEL in node.notes and bool(status.weights.group_size)
     return status.is_unknown or bool(status.weights.origin) or node.node_type not in _READ_ALIKE or is_fused_kernel
 

@@ -31,6 +31,11 @@ def _status_text(status: Status | None, other: Status | None) -> str:
     return status.text
 
 
+def _is_foreign(node: NodeDesc) -> bool:
+    """PyTorch and TVM spell their operators in small letters."""
+    return node.notes.get(notes.SOURCE_TYPE, node.node_type)[:1].islower()
+
+
 def _is_vague(port: PortDesc) -> bool:
     return port.precision == UNKNOWN or port.shape == UNRANKED or all(dim == -1 for dim in port.shape or [0])
 
@@ -84,7 +89,7 @@ class Pair:
 
     def _attribute_changes(self, mine: dict[str, str], theirs: dict[str, str]) -> Iterator[Change]:
         # The first release kept calibrated numbers of PyTorch and TVM among the attributes.
-        only_shared = self.is_older and ("." in self.new.notes.get(notes.SOURCE_TYPE, "") or "params" in mine | theirs)
+        only_shared = self.is_older and (_is_foreign(self.new) or "params" in mine | theirs)
         keys = mine.keys() & theirs.keys() if only_shared else mine.keys() | theirs.keys()
         for key in sorted(keys - {"metatype"}):
             if mine.get(key) != theirs.get(key):
@@ -123,7 +128,7 @@ class Pair:
         if self.is_older and (older.is_beyond(self.old) or older.is_beyond(self.new)):
             return
         if was is None or now is None:
-            if self.has_same_operands:
+            if self.has_same_operands and not (self.is_older and _constant_text(was or now) == "unconnected"):
                 yield Change(f"input {port_id}", _constant_text(was), _constant_text(now))
             return
         old_value, new_value = value_text(was), value_text(now)

@@ -11,8 +11,8 @@ from netron_export.display.repeats import collapse
 from netron_export.display.text import clipped, code_span, counted, times, visible
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, walk
+from netron_export.graph.scopes import stated_scope
 from netron_export.grouping.modules import Placement
-from netron_export.grouping.scopes import stated_scope
 from netron_export.reports.diff.changes import Comparison
 from netron_export.reports.diff.pair import Change
 from netron_export.reports.diff.picture import change_text, marked_graph
@@ -117,7 +117,7 @@ class Diff:
         return json.dumps(self.to_dict(), indent=2)
 
     def to_graph(self) -> GraphDesc:
-        """Return a graph for ``save`` or ``show``, with the changes marked and the rest folded away."""
+        """Return a graph for ``save`` or ``show``, with each change marked, and each module that holds one."""
         return marked_graph(self._comparison)
 
     def _headline(self) -> str:

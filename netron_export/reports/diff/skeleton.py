@@ -54,12 +54,16 @@ def _is_inserted(node: NodeDesc) -> bool:
     return ops.op_of(node).is_quantizer or inserted.rescales(node)
 
 
+def _is_calibrated(key: str) -> bool:
+    return key in _CALIBRATED or bool(re.fullmatch(r"arg[0-9]|scale|zero_point", key))
+
+
 def _describe(node: NodeDesc, with_stated_bits: bool) -> str:
     """Say what an inserted node does, with whatever about it is not the usual."""
     bits = quantizer_bits(node) if with_stated_bits or notes.BITS not in node.notes else 0
     usual = {"auto_broadcast": "numpy", "levels": str(1 << min(bits, 64)), "to": "1"}
     settings = [
-        f"{k}={v}" for k, v in sorted(plain_attributes(node).items()) if k not in _CALIBRATED and usual.get(k) != v
+        f"{k}={v}" for k, v in sorted(plain_attributes(node).items()) if not _is_calibrated(k) and usual.get(k) != v
     ]
     if ops.op_of(node).is_quantizer:
         action = f"{bits}-bit" if bits else "quantized"
@@ -95,10 +99,16 @@ class Skeleton:
         self.stems = [f"{node.notes.get(notes.MODULE, '')} {stem(node.name)}" for node in self.nodes]
         self.attributes = [plain_attributes(node) for node in self.nodes]
 
+    def _is_buffer(self, at: int) -> bool:
+        """The first release drew the memory that ExecuTorch plans for an output as an operand."""
+        return self.nodes[at].node_type == "alloc"
+
     def _connect(self, at: int) -> dict[str, Steps]:
         """Fill a node's feeds, and return the steps on its inputs."""
         feeds, arriving = self.feeds[at], {}
         for edge, producer in zip(self.topology.incoming[at], self.topology.producers[at], strict=True):
+            if self._is_buffer(producer):
+                continue
             feeds[edge.to_port] = self._skipped.get(producer) or (
                 producer,
                 output_index(self.nodes[producer], edge.from_port),
@@ -114,7 +124,7 @@ class Skeleton:
             self._skipped[at] = self.feeds[at]["0"]
             self._steps[at] = _extended(arriving.get("0", ()), node, _describe(node, self._with_stated_bits))
             return
-        if not self._chooses_ranges(at):
+        if not self._chooses_ranges(at) and not self._is_buffer(at):
             self.order.append(at)
         if arriving and node.node_type != "ShapeOf":
             self._take_steps(at, arriving, is_read)

@@ -59,24 +59,19 @@ class _Rows:
         self.topology, self.outer = topology, outer
 
     def behind(self, at: int, port: PortDesc) -> PortDesc | None:
-        topology = self.topology
         for _ in range(_LONGEST_WAY):
             if port.constant:
                 return port
-            links = zip(topology.incoming[at], topology.producers[at], strict=True)
-            at = next((producer for edge, producer in links if edge.to_port == port.port_id), -1)
-            node = topology.nodes[at]
-            if at >= 0 and node.node_type == ops.INPUT:
+            if (producer := self.topology.operand(at, port.port_id)) is None:
+                return None
+            node = self.topology.nodes[producer]
+            if node.node_type == ops.INPUT:
                 return self.outer.get(node.notes.get(notes.OUTER_INPUT, ""))
             op = ops.op_of(node)
-            if (
-                at < 0
-                or node.status
-                or not node.inputs
-                or (op.role is Role.COMPUTE and not op.only_moves and topology.producers[at])
-            ):
+            computes_on_data = op.role is Role.COMPUTE and not op.only_moves and self.topology.producers[producer]
+            if node.status or not node.inputs or computes_on_data:
                 return None
-            port = node.inputs[0]
+            at, port = producer, node.inputs[0]
         return None
 
     def weights(self, at: int) -> list[PortDesc]:

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from netron_export.display.labels import joined_statuses
 from netron_export.display.tables import Table
 from netron_export.display.text import unique
+from netron_export.display.titles import joined_statuses
 from netron_export.graph.desc import Path
 from netron_export.reports.summary.layers import Layer
 from netron_export.selection.patterns import path_text

@@ -8,7 +8,8 @@ from netron_export import ops
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc
 from netron_export.writers.netron import safe
-from netron_export.writers.netron.layer import NESTING_TYPE, layer_head, port_element, ports_element
+from netron_export.writers.netron.headers import NESTING_TYPE
+from netron_export.writers.netron.layer import layer_head, port_element, ports_element
 from netron_export.writers.netron.levels import Level, edge, exit_map
 
 _CONTROLS = {"If": {"0": "condition"}, "Loop": {"0": "trip_count", "1": "condition"}}
@@ -97,5 +98,5 @@ def print_bodies(node: NodeDesc, print_body: BodyPrinter) -> tuple[str, str]:
         branches.add_branch(f"b{number}", label, body, print_body(node, body))
     exits = [branches.exit(at) for at in range(len(node.outputs))]
     content: list[str] = []
-    branches.level.print_content(content, {})
+    branches.level.print_content(content)
     return "", nested(exits, content)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from netron_export import ops
-from netron_export.display import labels
 from netron_export.display.text import unique
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, Constant, NodeDesc, PortDesc
+from netron_export.graph.desc import UNRANKED, Constant, PortDesc
 from netron_export.graph.dtypes import type_text
 from netron_export.graph.file_format import STATUS_ATTRIBUTE
 from netron_export.writers.netron import safe
 
 STATUS_KEY = {notes.STATUS: STATUS_ATTRIBUTE}
-NESTING_TYPE = "TensorIterator"  # the only type whose body Netron unfolds
 
 
 class Attributes:
@@ -57,14 +55,6 @@ def ports_element(tag: str, ports: list[str]) -> str:
     return f"<{tag}>{''.join(ports)}</{tag}>" if ports else ""
 
 
-def layer_type(node: NodeDesc) -> str:
-    if node.bodies:
-        return NESTING_TYPE
-    # Netron shows only what follows the last dot, and makes a pill of an input even if something feeds it.
-    name = labels.title(node).replace(".", "_")
-    return f"{name}_" if node.inputs and name == ops.INPUT else name
-
-
 def layer_head(layer_id: str, name: str, written_type: str, more: str = "") -> tuple[str, str]:
     """Return the start tag, and the element that restores a name that XML cannot hold."""
     written = safe.text(name)
@@ -86,7 +76,10 @@ def row_layer(layer_id: str, port: PortDesc, constant: Constant, shared: int | N
     tail = (
         "/>" if lean and shape != UNRANKED and safe.is_showable(precision, shape) else safe.port_tail(precision, shape)
     )
-    head, restore = layer_head(layer_id, constant.name, ops.CONST)
+    written = safe.text(constant.name)
+    restore = safe.exact("of", "name", constant.name) if safe.is_altered(constant.name) else ""
+    name = "" if written == layer_id else f' name="{written}"'
+    head = f'<layer type="{ops.CONST}" id="{layer_id}"{name}>'
     return (
         f'{head}<data element_type="{safe.PRECISIONS.get(precision, "UNSPECIFIED")}" shape="{dims}" {safe.NO_DATA}'
         f'{weight_facts(constant, shared)}/>{restore}<output><port id="0"{tail}</output></layer>\n'

@@ -11,20 +11,21 @@ from typing import NamedTuple
 
 from netron_export import ops
 from netron_export.display import labels
+from netron_export.display.side_edges import Box, Tensor, side_edges
+from netron_export.display.titles import Titles
 from netron_export.display.totals import Totals, group_totals
 from netron_export.graph.desc import Constant, GraphDesc, NodeDesc, PortDesc, output_index, walk
-from netron_export.graph.dtypes import value_text
+from netron_export.graph.dtypes import elements, value_text
 from netron_export.graph.file_format import VIEW_KEYS
 from netron_export.graph.limits import FORMAT_VERSION
 from netron_export.graph.topology import Topology
 from netron_export.writers.netron import safe
 from netron_export.writers.netron.bodies import bound_input, bound_outputs, nested, port_words, print_bodies
+from netron_export.writers.netron.headers import NESTING_TYPE, caption, first_teller, header
 from netron_export.writers.netron.layer import (
-    NESTING_TYPE,
     STATUS_KEY,
     Attributes,
     layer_head,
-    layer_type,
     port_element,
     ports_element,
     row_layer,
@@ -40,6 +41,7 @@ class _File(NamedTuple):
     """What all the graphs of one file share."""
 
     lean: bool
+    titles: Titles
     shared: dict[str, int]
     """A number for each weight that is used more than once, by its key."""
 
@@ -49,7 +51,7 @@ def _file_for(graph: GraphDesc) -> _File:
     uses = Counter(p.constant.key for node in nodes for p in node.inputs if p.constant and p.constant.value is None)
     uses.update(p.constant.key for node in nodes if node.node_type == ops.CONST for p in node.outputs if p.constant)
     shared = [key for key, count in uses.items() if count > 1]
-    return _File(len(nodes) > _LEAN_ABOVE, {key: number for number, key in enumerate(shared)})
+    return _File(len(nodes) > _LEAN_ABOVE, Titles(nodes), {key: number for number, key in enumerate(shared)})
 
 
 def _first_row(inputs: list[PortDesc]) -> int:
@@ -67,10 +69,12 @@ class _Layer:
 
     __slots__ = ("data", "fed", "file", "inputs", "layer_id", "lean", "level", "node", "outputs", "words")
 
-    def __init__(self, file: _File, node: NodeDesc, layer_id: str, level: Level, words: dict[str, str] | None) -> None:
+    def __init__(
+        self, file: _File, node: NodeDesc, layer_id: str, level: Level, words: dict[str, str] | None, title: str
+    ) -> None:
         self.file, self.node, self.layer_id, self.level, self.words = file, node, layer_id, level, words
         self.lean = file.lean and node.node_type != NESTING_TYPE and not words
-        self.data = Attributes(layer_type(node))
+        self.data = Attributes(title)
         self.fed: dict[str, bool] = {}  # for each port with an edge, whether that comes from a pill
         self.inputs: list[str] = []
         self.outputs: list[str] = []
@@ -88,7 +92,8 @@ class _Layer:
         return port_element(word, port, more)
 
     def _row_port(self, word: str, port: PortDesc, constant: Constant) -> str:
-        row_id = f"{self.layer_id}c{port.port_id}"
+        is_weight = bool(constant.name) and elements(port.shape) != 1
+        row_id = self.level.row_id(constant.name) if is_weight else f"{self.layer_id}c{port.port_id}"
         self.level.layers.append(row_layer(row_id, port, constant, self.file.shared.get(constant.key), self.file.lean))
         self.level.edges.append(edge((row_id, "0"), self.layer_id, word))
         return self._fed_port(word, port)
@@ -146,6 +151,8 @@ class _Layer:
         node, data = self.node, self.data
         about_notes = data.add_notes(node.notes) if node.notes else ""
         about_bodies, bodies = self._add_bodies() if node.bodies else ("", "")
+        if " " in data.layer_type and data.layer_type != node.node_type:  # for the side bar
+            about_bodies = f' derived="{data.add("type", node.node_type)}"'
         if data.layer_type != node.node_type or safe.is_altered(data.layer_type):
             data.restore += safe.exact("of", "type", node.node_type)
         self._add_inputs()
@@ -169,7 +176,17 @@ class _Graph:
         self.words = {node.node_id: port_words(node) for node in graph.nodes if node.bodies}
         self.outer_words = port_words(owner) if owner else {}
         self.outer_inputs = {port.port_id for port in owner.inputs} if owner else set()
+        self.teller, self.needs_caption = first_teller(self.topology, file.titles)
+        self.is_grouped = any(node.group for node in graph.nodes)
+        self.aside = self._side_edges() if self.is_grouped else {}
         self.exits: dict[int, str] = {}  # the port map entry of each of the owner's outputs
+
+    def _side_edges(self) -> dict[Tensor, set[Box]]:
+        links = [link for at in range(len(self.nodes)) for link in self.topology.links_into(at)]
+        aside: dict[Tensor, set[Box]] = {}
+        for tensor, target in side_edges(self.nodes, links):
+            aside.setdefault(tensor, set()).add(target)
+        return aside
 
     def _add_edges(self, at: int, layer: _Layer) -> None:
         links = self.topology.incoming[at]
@@ -178,8 +195,12 @@ class _Graph:
             producer = self.nodes[origin]
             source = str(origin), self.words[link.from_node][link.from_port] if producer.bodies else link.from_port
             if self.homes[origin] is not layer.level:
-                tensor = producer.outputs[output_index(producer, link.from_port)]
-                source = layer.level.reach(source, self.homes[origin], tensor, tensor.name or producer.name)
+                output = output_index(producer, link.from_port)
+                tensor, aside = producer.outputs[output], self.aside.get((origin, output), ())
+                source = layer.level.reach(source, self.homes[origin], tensor, tensor.name or producer.name, aside)
+                if at in aside:
+                    layer.level.side_edges.append(edge(source, layer.layer_id, layer.word(link.to_port)))
+                    continue
             layer.level.edges.append(edge(source, layer.layer_id, layer.word(link.to_port)))
             layer.fed[link.to_port] = producer.node_type == ops.INPUT
 
@@ -194,13 +215,18 @@ class _Graph:
 
     def content(self) -> list[str]:
         for at, node in enumerate(self.nodes):
-            layer = _Layer(self.file, node, str(at), self.homes[at], self.words.get(node.node_id))
+            title = header(node, self.file.titles, at == self.teller)
+            layer = _Layer(self.file, node, str(at), self.homes[at], self.words.get(node.node_id), title)
             self._add_edges(at, layer)
             if self.owner is not None:
                 self._tie_to_owner(layer, self.owner)
             layer.level.layers.append(layer.text())
+        if self.needs_caption and self.owner is None:
+            self.levels.top.layers.insert(0, caption(self.file.titles))
+        if self.is_grouped:
+            self.levels.describe(group_totals(self.nodes), self.file.titles)
         out: list[str] = []
-        self.levels.top.print_content(out, group_totals(self.nodes) if any(node.group for node in self.nodes) else {})
+        self.levels.top.print_content(out)
         return out
 
     def as_body(self) -> str:

@@ -22,6 +22,12 @@ PRECISIONS = {
     "unspecified": "UNSPECIFIED",
 }
 
+HEADER_WIDTH = 21  # characters; Netron cuts the middle out of a longer header or title
+# These have a colour only under their plain names.
+COLOURED_LAYERS = frozenset(
+    "Convolution GroupConvolution BinaryConvolution Deconvolution FullyConnected Gather GRUCell LSTMCell".split()
+)
+
 # Netron shows the bytes of any .bin with the same stem; an offset past its end prevents that.
 NO_DATA = 'offset="9007199254740991" size="0"'
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
+from netron_export import ops
 from netron_export.display.repeats import collapse
 from netron_export.display.text import counted, visible
 from netron_export.display.totals import Totals
@@ -13,9 +14,13 @@ from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import elements, type_text
 from netron_export.graph.groups import Kind, kind_of
+from netron_export.graph.numbers import whole_number
 from netron_export.graph.topology import Topology
 from netron_export.writers.text.terminal import BOLD, CYAN, DIM, Style
 
+_JUST_AFTER = 2.0**-24
+# Layers share a line only if all on it is equal.
+_SHOWN_NOTES = notes.STATUS, notes.CHANGE, notes.CHANGE_DETAIL, notes.TIME, notes.BACKEND
 _DIGITS = re.compile(r"\d+")
 
 
@@ -25,25 +30,60 @@ class _Entry:
     def __init__(self, name: str, node: NodeDesc | None = None) -> None:
         self.name, self.node = name, node
         self.children: list[_Entry] = []
-        self.totals = Totals() if node is None else None
+        self.totals = Totals()
         self.result: PortDesc | None = None
-        self.place = 0
+        self.place = 0.0
+        self.is_main = False  # whether it leads to the model's main output
         self.likeness = 0
 
     def finish(self) -> None:
-        """Sort a group's content by when it is done, and add it up."""
+        """Sort a group's content in the order of the data, and add it up. Its result is the last on the main way."""
         for child in self.children:
             if child.node is None:
                 child.finish()
-        self.children.sort(key=lambda child: child.place)
-        for child in self.children:
-            self.place = child.place
-            self.result = child.result if child.result and (child.result.shape or not self.result) else self.result
-            if self.totals and child.node:
-                self.totals.add(child.node)
-            elif self.totals and child.totals:
                 self.totals.merge(child.totals)
-        self.likeness = hash((self.likeness, _DIGITS.sub("", self.name), *[child.likeness for child in self.children]))
+            else:
+                self.totals.add(child.node)
+        self.children.sort(key=lambda child: child.place)
+        main = [child for child in self.children if child.is_main]
+        results = [child.result for child in main or self.children if child.result]
+        self.is_main, self.place = bool(main), max((child.place for child in main or self.children), default=0)
+        self.result = max(reversed(results), key=lambda port: bool(port.shape), default=None)
+        self.likeness = hash((_DIGITS.sub("", self.name), *[child.likeness for child in self.children]))
+
+
+def _places(topology: Topology) -> tuple[list[float], set[int]]:
+    """Return each node's place in the flow to the deepest output, and the nodes of that flow.
+
+    What leads elsewhere, as to a cache, comes right after what it reads.
+    """
+    nodes, producers = topology.nodes, topology.producers
+    depths = [0] * len(nodes)
+    for at in topology.order:
+        depths[at] = 1 + max([depths[producer] for producer in producers[at]], default=0)
+    results = [at for at, node in enumerate(nodes) if node.node_type == ops.OUTPUT]
+    main = set(sorted(results, key=depths.__getitem__)[-1:])
+    for at in reversed(topology.order):
+        if at in main:
+            main.update(producers[at])
+    places = [0.0] * len(nodes)
+    for place, at in enumerate(topology.order):
+        is_aside = at not in main and any(producer in main or places[producer] % 1 for producer in producers[at])
+        latest = max([places[producer] for producer in producers[at]], default=0)
+        places[at] = latest + _JUST_AFTER if is_aside else place
+    return places, main
+
+
+def _node_entry(node: NodeDesc) -> _Entry:
+    entry = _Entry(node.name, node)
+    entry.result = node.outputs[0] if node.outputs else None
+    entry.children = [_tree(label, body) for label, body in node.bodies.items()]
+    entry.likeness = hash((
+        node.node_type, _DIGITS.sub("", node.name), *map(node.notes.get, _SHOWN_NOTES),
+        *[(port.precision, tuple(port.shape)) for port in (*node.inputs, *node.outputs)],
+        *[body.likeness for body in entry.children],
+    ))  # fmt: skip
+    return entry
 
 
 def _tree(name: str, graph: GraphDesc) -> _Entry:
@@ -58,16 +98,10 @@ def _tree(name: str, graph: GraphDesc) -> _Entry:
                 groups[path] = groups[path].children[-1]
         return groups[path]
 
-    for place, at in enumerate(Topology(graph).order):
-        node = graph.nodes[at]
-        entry = _Entry(node.name, node)
-        entry.likeness = hash((
-            node.node_type, node.notes.get(notes.STATUS), node.notes.get(notes.CHANGE),
-            *[(port.precision, tuple(port.shape)) for port in (*node.inputs, *node.outputs)],
-        ))  # fmt: skip
-        entry.children = [_tree(label, body) for label, body in node.bodies.items()]
-        entry.likeness = hash((entry.likeness, _DIGITS.sub("", node.name), *[body.likeness for body in entry.children]))
-        entry.place, entry.result = place, node.outputs[0] if node.outputs else None
+    places, main = _places(Topology(graph))
+    for at, node in enumerate(graph.nodes):
+        entry = _node_entry(node)
+        entry.place, entry.is_main = -1 if node.node_type == ops.INPUT else places[at], at in main
         group(node.group).children.append(entry)
     groups[()].finish()
     return groups[()]
@@ -77,6 +111,8 @@ def _node_parts(node: NodeDesc, name: str, style: Style) -> list[str]:
     rows = [port for port in node.inputs if port.constant and port.constant.value is None]
     weights = ", ".join(type_text(port) for port in rows if elements(port.shape) > 1)
     extras = [f"with {weights}" if weights else "", node.notes.get(notes.BACKEND, "")]
+    if notes.TIME in node.notes:
+        extras.append(f"{whole_number(node.notes[notes.TIME]):,} us")
     return [*style.node(node), *map(visible, extras), style.paint(name, DIM)]
 
 
@@ -84,6 +120,8 @@ def _group_parts(totals: Totals, result: PortDesc | None, name: str, style: Styl
     sizes = [counted(totals.operations, "operation")]
     if totals.weights:
         sizes.append(counted(totals.parameters, "parameter"))
+    if totals.changes:
+        sizes.append(totals.attributes()[notes.CHANGE])
     if totals.time:
         sizes.append(f"{totals.time:,} us")
     return [
@@ -98,7 +136,7 @@ def _line(entry: _Entry, name: str, style: Style) -> str:
     if entry.node is not None:
         parts = _node_parts(entry.node, name, style)
     else:
-        parts = _group_parts(entry.totals or Totals(), entry.result, name, style)
+        parts = _group_parts(entry.totals, entry.result, name, style)
     return "  ".join(filter(None, parts))
 
 

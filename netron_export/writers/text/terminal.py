@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import NamedTuple, TextIO
 
-from netron_export.display import labels
 from netron_export.display.text import first_few, visible
+from netron_export.display.titles import MARKS
 from netron_export.graph import notes
 from netron_export.graph.desc import NodeDesc
 from netron_export.graph.dtypes import type_text
@@ -30,7 +30,9 @@ class Style(NamedTuple):
 
     def node(self, node: NodeDesc) -> list[str]:
         """Return a node's type, status and output types."""
-        parts = [self.paint(labels.title(node), BOLD), self.status(node.notes.get(notes.STATUS, ""))]
+        mark = MARKS.get(node.notes.get(notes.CHANGE, ""), "")
+        parts = [self.paint(f"{mark} {node.node_type}".lstrip(), BOLD), self.status(node.notes.get(notes.STATUS, ""))]
+        parts.append(visible(node.notes.get(notes.CHANGE_DETAIL, "")))
         ports = node.outputs or node.inputs[:1]
         types = ", ".join(first_few([type_text(port) for port in ports], 4))
         return [part for part in (*parts, self.paint(types, CYAN)) if part]

@@ -102,13 +102,13 @@ def test_markdown_fits_a_comment_and_keeps_names_as_text():
     assert "@you" not in re.sub(r"`` .*? ``", "", text)
 
 
-def test_picture_marks_changes_and_folds_the_rest_away(draw):
+def test_picture_marks_added_and_removed_layers_in_their_modules(draw):
     after = editable(saved.DEMO)
     insert_after(
         after, next(edge for edge in after.edges if edge.from_node == named(after, "blocks.0.mlp.act").node_id)
     )
     picture = draw(diff(saved.DEMO, after).to_graph())
-    assert sorted(node["type"] for node in picture.nodes) == ["+ ReLU", "Result", "TensorIterator", "TensorIterator"]
+    assert (picture["blocks[0]"]["title"], picture["inserted"]["header"]) == ("* blocks[0] added", "+ inserted ReLU")
     assert_no_cycle(picture)
     assert draw(diff(after, saved.DEMO).to_graph()).connections()["blocks.0.mlp.act", "inserted"] == 1
 

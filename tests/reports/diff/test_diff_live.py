@@ -159,7 +159,7 @@ def test_change_inside_a_loop_body_is_found_and_marked(draw):
             "changes": [{"what": "type", "before": "Add", "after": "Multiply"}],
         }
     ]
-    assert draw(found.to_graph())["repeat"]["body"]["step"]["type"] == "* Multiply"
+    assert draw(found.to_graph())["repeat"]["body"]["step"]["header"] == "* step →Multiply"
 
 
 @pytest.mark.parametrize("backend", ["openvino", "onnx", "torch", "fx"])
@@ -177,7 +177,11 @@ def test_report_counts_what_was_left_in_float():
 
 def test_many_changes_stay_in_their_marked_modules(draw):
     picture = draw(diff(torch_zoo.convert_text_model(torch_zoo.llama(18)), torch_zoo.llama_int4()).to_graph())
-    assert {"* layers[0-15]", "norm"} <= set(picture.groups)
+    assert (picture["layers[0-15]"]["title"][:14], picture["layers[3]"]["title"], picture["norm"]["title"]) == (
+        "* layers[0-15]",
+        "* layers[3] float→W4",
+        "norm",
+    )
 
 
 def test_command_exits_like_diff(command, tmp_path, netron):

@@ -1,8 +1,11 @@
 import shutil
 
+import pytest
+from playwright.sync_api import expect
+
 from netron_export import diff, save
-from tests import zoo
-from tests.netron.browser import BOXES, box, stock_netron, unfold
+from tests import torch_zoo, zoo
+from tests.netron.browser import BOXES, box, stock_netron, unfold, words
 
 
 def test_weights_beside_the_export_are_not_shown(netron, tmp_path):
@@ -48,3 +51,17 @@ def test_netron_lists_the_status_first_among_the_attributes(browser, export):
         rows = box(page, "blocks.0.mlp.fc1").locator(".node-argument", has_text=" = ")
         rows.first.wait_for(state="attached")
         assert "_quantization = W4 g16" in rows.first.text_content()
+
+
+@pytest.mark.parametrize("button", ["Expand Graph", "Show Graph"])
+def test_each_click_brings_the_next_level_into_view_with_its_statuses(button, browser, export):
+    with stock_netron(browser, export(torch_zoo.llama_int4()), viewport={"width": 1200, "height": 1000}) as (page, _):
+        assert {"layers[0-15] W4 g32", "embed_tokens W8", "lm_head W8"} <= words(page)
+        for name, coming in ("layers[0-15]", "layers[0]"), ("layers[0]", "self_attn"), ("self_attn", None):
+            box(page, name).locator(".node-item", has_text=button).first.click()
+            page.wait_for_timeout(1000)
+            level = box(page, name) if button == "Expand Graph" else page.locator("#origin")
+            assert level.bounding_box()["width"] < 1200
+            if coming:
+                expect(box(page, coming)).to_be_in_viewport()
+        assert {f"{name}_proj W4 g32" for name in "qkvo"} <= words(page)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import saved
-from tests.graphs import chain, ir_text, stack
+from tests.graphs import Sketch, chain, ir_text, stack
 
 
 @pytest.fixture
@@ -79,3 +79,17 @@ def test_progress_shows_on_a_terminal_only():
     ]
     assert "\rreading 50%" in on_a_terminal(arguments, "stderr")
     assert subprocess.run([sys.executable, *arguments], capture_output=True).stderr == b""
+
+
+def test_outline_follows_the_data_past_the_caches_and_keeps_slow_layers_apart(export):
+    add = Sketch()
+    x, joined = add("x", "Parameter"), []
+    for number, time in enumerate(["5", "5", "17"]):
+        joined.append(add(f"layers.{number}.join", "Concat", x, shape=(2, 2), notes={"time_us": time}))
+        x = add(f"layers.{number}.act", "ReLU", joined[-1])
+    graph = add.end(add("__module.head/aten::tanh/Tanh", "Tanh", x))
+    for number, tensor in enumerate(joined):
+        add(f"layers.{number}.keep", "Assign", tensor, shape=(2, 2))
+    lines = export(graph, ".txt", depth=1).read_text("utf-8").splitlines()[2:]
+    assert [line.split("  ")[0][3:] for line in lines] == ["layers[0-1] (x2)", "layers[2]", "Tanh", "Result"]
+    assert "f32[1,8]  3 operations, 17 us" in lines[1]
