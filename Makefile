@@ -2,12 +2,13 @@ PYTHON ?= python3
 PYTHON310 ?= python3.10
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
+BIOME := .venv/node_modules/.bin/biome
 FUZZ_SECONDS ?= 120
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export NNCF_CI := 1
 
-.PHONY: demo quick test lint bench pictures fuzz test-relay test-oldest
+.PHONY: demo quick test lint bench pictures fuzz test-relay test-oldest test-firefox
 
 demo: .venv/.demo
 	$(BIN)/python samples/demo.py
@@ -19,7 +20,8 @@ test: lint
 	$(BIN)/python -m tests.install_browser
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
-lint: .venv/.test
+lint: .venv/.test $(BIOME)
+	$(BIOME) ci --error-on-warnings
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -38,6 +40,12 @@ fuzz: .venv/.test
 	$(BIN)/python $(PIP) atheris
 	$(BIN)/python -m tests.fuzz -max_total_time=$(FUZZ_SECONDS)
 
+# Needs Firefox on the PATH, such as Debian's firefox-esr.
+test-firefox: .venv/.test
+	test -d .venv-firefox || $(PYTHON) -m venv .venv-firefox
+	.venv-firefox/bin/python $(PIP) marionette_driver pytest -e .
+	.venv-firefox/bin/python -m pytest --noconftest tests/firefox
+
 # The last Relay that installs is in a vendor's build of TVM 0.16, for Python 3.10.
 test-relay:
 	test -d .venv-relay || $(PYTHON310) -m venv .venv-relay
@@ -49,6 +57,9 @@ test-oldest: requirements-oldest.txt
 	.venv-oldest/bin/python $(PIP) -r requirements-oldest.txt -e .
 	.venv-oldest/bin/python -m tests.install_browser
 	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile -m "not newest"
+
+$(BIOME): | $(BIN)/python
+	npm install --silent --no-save --no-package-lock --prefix .venv @biomejs/biome@2.6.11
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

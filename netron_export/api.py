@@ -93,7 +93,7 @@ def save(
 ) -> None:
     """Write any source for a viewer. Unless ``format`` is given, it follows the suffix of ``path``.
 
-    :param format: ``netron`` (.xml), ``text`` (.txt), ``dot``, ``svg``, ``png``, ``explorer`` (.json), or
+    :param format: ``netron`` (.xml), ``html``, ``text`` (.txt), ``dot``, ``svg``, ``png``, ``explorer`` (.json), or
         ``tensorboard``, for which ``path`` is a run's folder.
     :param group: ``auto``, ``none``, ``modules``, ``qdq``, ``partitions``, or a function from the source's own
         node to ``"a/b"`` or ``None``.

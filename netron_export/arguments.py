@@ -58,7 +58,7 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
     if command == "diff":
         add("before", metavar="BEFORE", help=_MODEL)
         add("after", metavar="AFTER", help="the same")
-        add("-o", "--output", metavar="PICTURE", help="also draw the changes, to .xml for Netron or to .svg")
+        add("-o", "--output", metavar="PICTURE", help="also draw the changes, to .html, to .xml for Netron, or to .svg")
     else:
         add("model", metavar="MODEL", help=_MODEL)
     if command is None:
@@ -97,3 +97,10 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
             help="print, as code, the nncf.IgnoredScope for a group or pattern",
         )
     return parser
+
+
+def parse(command: str | None, words: list[str]) -> argparse.Namespace:
+    """``--reuse-server`` takes the next word only if that is a port, so it goes last where a model follows it."""
+    if "--reuse-server" in words[:-1] and not words[words.index("--reuse-server") + 1].isdecimal():
+        words = sorted(words, key="--reuse-server".__eq__)
+    return parser_for(command).parse_args(words)

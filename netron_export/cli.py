@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from netron_export import api, notebook, output, pipeline, progress, readers
-from netron_export.arguments import COMMANDS, PROGRAM, parser_for
+from netron_export.arguments import COMMANDS, PROGRAM, parse
 from netron_export.display.text import size_text, visible
 from netron_export.errors import ExportError
 from netron_export.options import View, analysed
@@ -48,7 +48,7 @@ def _export(args: Namespace) -> int:
 
 def _show(args: Namespace) -> int:
     with progress.shown(), pipeline.bulk_work():
-        graph = pipeline.viewed(args.model, _view(args), args.viewer)
+        graph = pipeline.viewed(args.model, _view(args), notebook.VIEWERS[args.viewer])
     done = notebook.open_in_browser(graph, args.viewer, args.reuse_server, " (Ctrl-C to stop)")
     # Our own server stays, so that the page can be reloaded.
     notebook.wait_for(done if args.reuse_server else threading.Event())
@@ -88,7 +88,10 @@ def _diff(args: Namespace) -> int:
     with progress.shown():
         found = api.diff(args.before, args.after)
         if picture_format:
-            pipeline.write(found.to_graph(), args.output, picture_format)
+            picture = found.to_graph()
+            if picture_format == "html":
+                picture.name = f"{Path(args.before).stem} → {Path(args.after).stem}"
+            pipeline.write(picture, args.output, picture_format)
     # The exit code tells of the difference, also if the reader of the report has left.
     with suppress(BrokenPipeError):
         if args.output not in output.STANDARD_OUTPUT:
@@ -108,7 +111,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may have letters that the terminal lacks
     code = OK
     try:
-        code = _RUN[command](parser_for(command).parse_args(words))
+        code = _RUN[command](parse(command, words))
         sys.stdout.flush()
     except ExportError as error:
         print(f"{PROGRAM}: {visible(str(error))}", file=sys.stderr)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 
@@ -32,3 +34,11 @@ def require(module: str, purpose: str, package: str | None = None) -> Any:
         missing = error.name is not None and f"{module}.".startswith(f"{error.name}.")
         reason = "" if missing else f", which failed to import ({first_line(error)})"
         raise ExportError(f"{purpose} needs the {package} package{reason}: pip install {package}") from error
+
+
+def package_folder(module: str, purpose: str, package: str | None = None) -> Path:
+    """Find an installed package's files without importing it, or say how to install it."""
+    spec = find_spec(module)
+    if spec is None or spec.origin is None:
+        raise ExportError(f"{purpose} needs the {package or module} package: pip install {package or module}")
+    return Path(spec.origin).parent

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 import threading
 import time
@@ -10,18 +11,15 @@ from contextlib import suppress
 from typing import Any
 
 from netron_export import pipeline, writers
-from netron_export.display.text import first_few
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
-from netron_export.grouping.modes import GroupFunction, group_nodes
+from netron_export.grouping.modes import GroupFunction
 from netron_export.options import GET_ATTRIBUTES_FN_TYPE, View
 from netron_export.selection.patterns import Patterns
 
-VIEWERS = ("netron", "tensorboard", "explorer")
+VIEWERS = {"netron": "html", "tensorboard": "tensorboard", "explorer": "explorer"}  # with the format of each
 
 _PATIENCE_SECONDS = 60  # of a script that has ended, for a browser to fetch its page
-_LARGEST_STILL = 300_000  # bytes that one graph may add to a saved notebook
-_STILL_LINES = 60
 
 
 def _kernel() -> Any:
@@ -29,31 +27,28 @@ def _kernel() -> Any:
     return getattr(ipython.get_ipython(), "kernel", None) if ipython else None
 
 
-def _still_picture(graph: GraphDesc) -> dict[str, str]:
-    """Return what a saved notebook keeps: Graphviz's picture if that is installed, and the outline."""
-    graph = group_nodes(graph, "auto", always=True)
-    lines = writers.renderer("text", 2)(graph).decode().splitlines()
-    bundle = {"text/plain": "\n".join(first_few([line[:200] for line in lines], _STILL_LINES))}
-    with suppress(ExportError):
-        for depth in None, 2, 1:
-            # The layout of a large flat graph takes minutes, so the size of its DOT decides first.
-            if len(writers.renderer("dot", depth)(graph)) < _LARGEST_STILL // 3:
-                picture = writers.renderer("svg", depth)(graph)
-                if len(picture) < _LARGEST_STILL:
-                    return {**bundle, "image/svg+xml": picture.decode()}
-    return bundle
+def _advise_update() -> None:
+    from netron_export.page.netron import update_advice
+
+    if advice := update_advice():
+        print(advice, file=sys.stderr)
 
 
 def _show_in_cell(graph: GraphDesc, kernel: Any) -> None:
+    from netron_export.viewers.still import still_picture
+
     display = require("IPython.display", "showing a graph in a cell", "ipython").display
+    css_class = f"still-{os.urandom(8).hex()}"
+    still = still_picture(graph, css_class)
+    _advise_update()
     try:
         from netron_export.viewers.widget import widget_for
     except ExportError as error:
-        print(f'{error}. Or use save(source, "graph.xml"), and drag that into Netron.')
+        print(f'{error}. Or use save(source, "graph.html"), and open that.')
     else:
         request = kernel.get_parent() if hasattr(kernel, "get_parent") else {}
-        display(widget_for(writers.renderer("netron")(graph), graph.name, request))
-    display(_still_picture(graph), raw=True)
+        display(widget_for(writers.renderer("html")(graph), css_class, request))
+    display(still, raw=True)
 
 
 def wait_for(done: threading.Event, seconds: float = float("inf")) -> None:
@@ -72,8 +67,11 @@ def open_in_browser(graph: GraphDesc, viewer: str, reuse_server: bool | int, adv
 
     if viewer == "explorer":
         shown = launch.explorer(graph, reuse_server)
+    elif viewer == "netron":
+        _advise_update()
+        shown = launch.netron(graph)
     else:
-        shown = launch.netron(graph) if viewer == "netron" else launch.tensorboard(graph)
+        shown = launch.tensorboard(graph)
     print(f"Showing the graph at {shown.url}" + ("" if shown.done.is_set() else advice), flush=True)
     if _kernel() is None:
         # A browser in the terminal does not return until it is closed.
@@ -112,7 +110,7 @@ def show(
         raise ExportError(f"unknown viewer {viewer!r}. Use one of {', '.join(VIEWERS)}.")
     view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn)
     with pipeline.bulk_work():
-        graph = pipeline.viewed(source, view, viewer, example_input)
+        graph = pipeline.viewed(source, view, VIEWERS[viewer], example_input)
     if (kernel := _kernel()) is None:
         done = open_in_browser(graph, viewer, reuse_server, "" if viewer == "netron" else " (Ctrl-C to stop)")
         atexit.register(wait_for, done, _PATIENCE_SECONDS if viewer == "netron" else float("inf"))

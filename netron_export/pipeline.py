@@ -15,6 +15,8 @@ from netron_export.graph.desc import GraphDesc
 from netron_export.options import View
 from netron_export.readers.files import model_file
 
+_NO_NAMES = "Graph", "main_graph", "torch_jit"  # what converters call every model
+
 
 @contextmanager
 def bulk_work() -> Iterator[None]:
@@ -52,9 +54,22 @@ def refuse_overwrite(source: object, path: str) -> None:
                     raise ExportError(f"{path} is the input, which is never overwritten. Choose another output name.")
 
 
+def _file_title(source: object) -> str | None:
+    """Optimum calls every model ``openvino_model.xml``, and its folder says which it is."""
+    if not isinstance(source, str | os.PathLike) or str(source) == "-":
+        return None
+    path = Path(source).absolute()
+    if path.stem == "openvino_model":
+        return path.parent.name
+    return path.name if path.is_dir() else path.stem
+
+
 def viewed(source: Any, view: View, file_format: str, example_input: Any = None) -> GraphDesc:
     spec = writers.FORMATS.get(file_format)
-    return view.apply(readers.read(source, example_input), spec is None or spec.always_groups)
+    graph = view.apply(readers.read(source, example_input), spec is None or spec.always_groups)
+    if file_format == "html" and graph.name in _NO_NAMES:
+        graph.name = _file_title(source) or graph.name
+    return graph
 
 
 def write(graph: GraphDesc, path: str, file_format: str, depth: int | None = None) -> tuple[str, int]:

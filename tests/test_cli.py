@@ -4,6 +4,7 @@ import re
 import pytest
 
 from netron_export import ExportError, save, save_for_netron
+from netron_export.arguments import parse
 from tests import saved
 from tests.graphs import chain, ir_text
 
@@ -81,3 +82,16 @@ def test_callback_that_raises_leaves_the_old_file(model, tmp_path):
     with pytest.raises(ExportError, match="returned a list"):
         save(model, tmp_path / "out.xml", get_attributes_fn=lambda node: [])
     assert (tmp_path / "out.xml").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("words", "port"),
+    [
+        (["--reuse-server", "m.xml"], True),
+        (["--reuse-server", "8080", "m.xml"], 8080),
+        (["m.xml", "--reuse-server"], True),
+    ],
+)
+def test_reuse_server_takes_only_a_number_for_its_port(words, port):
+    args = parse("show", words)
+    assert (args.model, args.reuse_server) == ("m.xml", port)

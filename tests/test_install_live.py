@@ -54,7 +54,7 @@ def test_command_exports_an_ir(installed, netron):
     assert run(installed / "env/bin/netron-export", "model.xml", cwd=installed).returncode == 0
     assert netron(installed / "model.netron.xml").names() == {"op0", "op1", "y"}
     files = {path.name for path in installed.glob("env/lib/*/site-packages/netron_export/**/*")}
-    assert {"py.typed", "page.js", "widget.js"} <= files
+    assert {"py.typed", "start.js", "panel.css", "netron-licence.txt", "widget.js"} <= files
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from netron_export.display.totals import Totals
 from netron_export.graph import notes
-from netron_export.graph.desc import NodeDesc, Path
+from netron_export.graph.desc import GraphDesc, NodeDesc, Path, walk
 from netron_export.graph.groups import Kind, kind_of
 from netron_export.graph.numbers import whole_number
 
@@ -37,44 +37,59 @@ def status_colour(status: str) -> str:
     return _STATUSES.get(widths) or _STATUSES.get(widths.partition("A")[0], _OTHER_STATUS)
 
 
-class Share(NamedTuple):
-    meaning: str
-    colour: str
-    fraction: float
-
-
-def shares(totals: Totals, is_diff: bool) -> list[Share]:
-    """Return what a group holds, by its number of layers. In a diff only the changes count."""
-    counts = totals.changes if is_diff else totals.statuses or totals.activations
-    whole = sum(counts.values())
-    return [
-        Share(meaning, CHANGES.get(meaning, MIXED) if is_diff else status_colour(meaning), counts[meaning] / whole)
-        for meaning in sorted(counts)
-    ]
-
-
 def known_status_colour(text: str) -> str | None:
     """Return the colour of a text if that is a status."""
     return status_colour(text) if re.fullmatch(r"float|unknown|(?:W\d+|FP8|A\d+)(?:A\d+)?(?: g\d+)?", text) else None
 
 
-def node_colour(node: NodeDesc, is_diff: bool) -> tuple[str, str] | None:
-    """Return what the node's colour means, and the colour. In a diff only the changes have one."""
-    meaning = node.notes.get(notes.CHANGE if is_diff else notes.STATUS)
-    if meaning is None:
-        return None
-    return meaning, CHANGES.get(meaning, MIXED) if is_diff else status_colour(meaning)
+class Share(NamedTuple):
+    """A colour with its meaning, and how much of a box has it."""
+
+    meaning: str
+    colour: str
+    fraction: float = 1.0
 
 
-def group_colours(nodes: Iterable[NodeDesc]) -> dict[Path, tuple[str, str]]:
-    """Return the meaning and colour of each group that is a partition or a QDQ cluster."""
-    found: dict[Path, tuple[str, str]] = {}
-    for node in nodes:
-        for depth, name in enumerate(node.group, 1):
+def _colours_of_kinds(nodes: Iterable[NodeDesc]) -> dict[Path, Share]:
+    found: dict[Path, Share] = {}
+    for path, backend in {(node.group, node.notes.get(notes.BACKEND)): None for node in nodes}:
+        for depth, name in enumerate(path, 1):
             if kind_of(name) is Kind.PARTITION:
-                backend, number = node.notes.get(notes.BACKEND), whole_number(name.rpartition(" ")[2])
-                meaning = f"{name}: {backend}" if backend else name
-                found[node.group[:depth]] = meaning, _PARTITIONS[number % len(_PARTITIONS)]
+                colour = _PARTITIONS[whole_number(name.rpartition(" ")[2]) % len(_PARTITIONS)]
+                found[path[:depth]] = Share(f"{name}: {backend}" if backend else name, colour)
             elif kind_of(name) is Kind.CLUSTER:
-                found[node.group[:depth]] = "QDQ cluster", CLUSTER
+                found[path[:depth]] = Share("QDQ cluster", CLUSTER)
     return found
+
+
+class Palette:
+    """The colours of one picture. In a diff only the changes have one. It remembers what it gave, for the legend."""
+
+    def __init__(self, graph: GraphDesc, nodes: Iterable[NodeDesc] | None = None) -> None:
+        """``nodes`` replace the graph's own, where bodies were made into groups."""
+        everything = list(walk(graph) if nodes is None else nodes)
+        self.is_diff = any(notes.CHANGE in node.notes for node in everything)
+        self._kinds = _colours_of_kinds(everything)
+        self._used: dict[str, str] = {}
+
+    def _share(self, meaning: str, fraction: float = 1.0) -> Share:
+        colour = self._used[meaning] = CHANGES.get(meaning, MIXED) if self.is_diff else status_colour(meaning)
+        return Share(meaning, colour, fraction)
+
+    def layer(self, node: NodeDesc) -> Share | None:
+        meaning = node.notes.get(notes.CHANGE if self.is_diff else notes.STATUS)
+        return None if meaning is None else self._share(meaning)
+
+    def group(self, totals: Totals) -> list[Share]:
+        """Return what a group holds, by its number of layers."""
+        counts = totals.changes if self.is_diff else totals.statuses or totals.activations
+        return [self._share(meaning, counts[meaning] / sum(counts.values())) for meaning in sorted(counts)]
+
+    def kind(self, path: Path) -> Share | None:
+        """Return the colour of a partition or a QDQ cluster."""
+        if share := self._kinds.get(path):
+            self._used[share.meaning] = share.colour
+        return share
+
+    def legend(self) -> list[tuple[str, str]]:
+        return sorted(self._used.items())

@@ -38,3 +38,11 @@ def short_name(node: NodeDesc) -> str:
         return node.name
     words = parts[-2].split(".")
     return f"{'.'.join(words[-2:]) if words[-1].isdecimal() else words[-1]}/{parts[-1]}"
+
+
+def module_name(node: NodeDesc) -> str:
+    """Return a name for a list: the module and the operation, without what converters put around them."""
+    if notes.MODULE in node.notes:
+        return f"{node.notes[notes.MODULE]} {node.name}".strip()
+    parts = [part for part in node.name.removeprefix("__module.").split("/") if part and "::" not in part]
+    return "/".join(parts) or node.name

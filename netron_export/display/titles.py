@@ -81,6 +81,12 @@ class Titles:
             return None
         return node.node_type + module[-1] if module[-1].startswith("[") else module[-1]
 
+    def own_name(self, node: NodeDesc) -> str | None:
+        """Return a short name that says more than the type does. A converter's counter does not."""
+        last = "".join(module_path(node.name.rpartition("/")[2])[-1:])
+        says_nothing = re.fullmatch(r"[A-Z][A-Za-z]*(?:_[0-9]+)?", last) or last.lower() == node.node_type.lower()
+        return self.short_name(node) or (None if says_nothing else last)
+
     def _changed_name(self, node: NodeDesc) -> str:
         last = node.name.rpartition("/")[2]
         return self.short_name(node) or "".join(module_path(last)[-1:]) or node.node_type

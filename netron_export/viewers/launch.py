@@ -8,16 +8,14 @@ import secrets
 import tempfile
 import threading
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from netron_export import pipeline, writers
-from netron_export.errors import ExportError, require
+from netron_export.errors import package_folder, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.viewers import server
-from netron_export.viewers.page import netron_page
 
 _EXPLORER = "ai-edge-model-explorer"
 _JSON_ADAPTER = {"id": "builtin_json", "type": "adapter", "fileExts": ["json"], "name": "JSON", "description": ""}
@@ -37,17 +35,14 @@ def _secret() -> str:
 
 
 def netron(graph: GraphDesc) -> Shown:
-    page, path = netron_page(writers.renderer("netron")(graph), graph.name), f"/{_secret()}/"
+    page, path = writers.renderer("html")(graph), f"/{_secret()}/"
     return Shown(server.address() + path, server.serve(path, lambda: page, "text/html; charset=utf-8"))
 
 
 @cache
 def _serve_explorer_app() -> None:
     """Serve just the page: Model Explorer's own server reads any file that it is asked for, and calls PyPI."""
-    spec = find_spec("model_explorer")
-    if spec is None or spec.origin is None:
-        raise ExportError(f"showing Model Explorer needs the {_EXPLORER} package: pip install {_EXPLORER}")
-    folder = Path(spec.origin).with_name("web_app")
+    folder = package_folder("model_explorer", "showing Model Explorer", _EXPLORER) / "web_app"
     for file in filter(Path.is_file, folder.rglob("*")):
         path = f"/{file.relative_to(folder).as_posix()}".removesuffix("index.html")
         server.serve(path, file.read_bytes, _TYPES.get(file.suffix) or mimetypes.guess_type(file)[0] or "text/plain")
@@ -84,17 +79,10 @@ def _tensorboard_runs() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="netron-export-", ignore_cleanup_errors=True)
 
 
-@cache
-def _tensorboard_address() -> str:
-    board: Any = require("tensorboard.program", "showing TensorBoard").TensorBoard()
-    board.configure(
-        ["", "--logdir", _tensorboard_runs().name, "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"]
-    )
-    return str(board.launch())
-
-
 def tensorboard(graph: GraphDesc) -> Shown:
-    runs = Path(_tensorboard_runs().name)
-    run = f"graph-{len(list(runs.iterdir())) + 1}"
-    pipeline.write(graph, str(runs / run), "tensorboard")
-    return Shown(f"{_tensorboard_address()}#graphs&run={run}", threading.Event())
+    """Each graph gets a server of its own: one that is running finds a new run late, and shows an old one till then."""
+    board: Any = require("tensorboard.program", "showing TensorBoard").TensorBoard()
+    logs = tempfile.mkdtemp(dir=_tensorboard_runs().name)
+    pipeline.write(graph, str(Path(logs) / "graph"), "tensorboard")
+    board.configure(["", "--logdir", logs, "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"])
+    return Shown(f"{board.launch()}#graphs&run=graph", threading.Event())

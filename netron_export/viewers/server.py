@@ -25,7 +25,8 @@ _answers: dict[str, _Answer] = {}
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
-        answer = _answers.get(unquote(self.path)) or _answers.get(self.path.partition("?")[0])
+        path = self.path.partition("?")[0]
+        answer = _answers.get(unquote(self.path)) or _answers.get(path) or _answers.get(f"{path}/")
         with suppress(ConnectionError):
             if answer is None:
                 self.send_error(404)

@@ -2,8 +2,9 @@
 export default {
     render({ model, el }) {
         const note = document.createElement('small');
-        note.textContent = 'Netron appears here while the kernel is running and idle. '
-            + 'If it does not, run the cell again, or use save(source, "graph.xml").';
+        note.textContent =
+            'Netron appears here while the kernel is running and idle. ' +
+            'If it does not, run the cell again, or use save(source, "graph.html").';
         el.append(note);
         const asker = Math.random().toString(36);
         const receive = (message, buffers) => {
@@ -15,12 +16,10 @@ export default {
             frame.title = 'Netron';
             frame.style.cssText = 'width: 100%; height: 640px; border: 1px solid #8884; box-sizing: border-box';
             frame.srcdoc = new TextDecoder().decode(buffers[0]);
-            el.replaceChildren(frame);
-            // The next output is the still picture, for readers without a kernel.
-            const still = el.closest('.jp-OutputArea-child')?.nextElementSibling;
-            if (still) {
-                still.style.display = 'none';
-            }
+            // The still picture is for readers without a kernel. This rule goes when the viewer does.
+            const style = document.createElement('style');
+            style.textContent = `.${message.still} { display: none; }`;
+            el.replaceChildren(frame, style);
         };
         model.on('msg:custom', receive);
         model.send({ asker });

@@ -22,15 +22,16 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "netron": Format(".xml", "netron.printer", always_groups=False),
-    "text": Format(".txt", "text.views", has_depth=True),
-    "dot": Format(".dot", "dot", has_depth=True),
-    "svg": Format(".svg", "dot", "render_svg", has_depth=True),
-    "png": Format(".png", "dot", "render_png", has_depth=True),
-    "tensorboard": Format("", "tensorboard"),
-    "explorer": Format(".json", "explorer"),
+    "netron": Format(".xml", "writers.netron.printer", always_groups=False),
+    "html": Format(".html", "page.document", always_groups=False),
+    "text": Format(".txt", "writers.text.views", has_depth=True),
+    "dot": Format(".dot", "writers.dot", has_depth=True),
+    "svg": Format(".svg", "writers.dot", "render_svg", has_depth=True),
+    "png": Format(".png", "writers.dot", "render_png", has_depth=True),
+    "tensorboard": Format("", "writers.tensorboard"),
+    "explorer": Format(".json", "writers.explorer"),
 }
-_BY_SUFFIX = {spec.suffix: name for name, spec in FORMATS.items() if spec.suffix} | {".gv": "dot"}
+_BY_SUFFIX = {spec.suffix: name for name, spec in FORMATS.items() if spec.suffix} | {".gv": "dot", ".htm": "html"}
 
 
 def format_of(path: str, name: str | None) -> str:
@@ -63,7 +64,7 @@ def renderer(name: str, depth: int | None = None) -> Callable[[GraphDesc], bytes
     check_depth(depth, name)
     spec = FORMATS.get(name)
     function: Callable[..., object] = (
-        getattr(import_module(f"{__name__}.{spec.module}"), spec.function)
+        getattr(import_module(f"netron_export.{spec.module}"), spec.function)
         if spec
         else plugins.load(plugins.WRITERS, name)
     )

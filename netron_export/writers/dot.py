@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from netron_export import ops
-from netron_export.display import colours, labels
+from netron_export.display import labels
+from netron_export.display.colours import Palette, Share
 from netron_export.display.side_edges import is_aside, side_edges
 from netron_export.display.text import clipped, visible
 from netron_export.display.titles import Titles
@@ -52,14 +53,15 @@ def _readable_depth(nodes: list[NodeDesc]) -> int:
     return deepest
 
 
+def _fill(share: Share | None) -> str:
+    return "" if share is None else f' fillcolor="{share.colour}"'
+
+
 class _Drawing:
-    def __init__(self, nodes: list[NodeDesc], depth: int) -> None:
-        self.nodes = nodes
+    def __init__(self, nodes: list[NodeDesc], depth: int, palette: Palette) -> None:
+        self.nodes, self.palette = nodes, palette
         self.totals = group_totals(nodes)
         self.titles = Titles(nodes)
-        self.is_diff = bool(self.totals[()].changes)
-        self.group_colours = colours.group_colours(nodes)
-        self.legend: dict[str, str] = {}
         self.contents: dict[Path, list[str | Path]] = {(): []}
         self.box_of: list[str] = []
         closed: dict[Path, str] = {}
@@ -80,12 +82,6 @@ class _Drawing:
             self.contents[path] = []
         return self.contents[path]
 
-    def _fill(self, colour: tuple[str, str] | None) -> str:
-        if colour is None:
-            return ""
-        self.legend[colour[0]] = colour[1]
-        return f' fillcolor="{colour[1]}"'
-
     def _node(self, box: str, node: NodeDesc) -> str:
         details = labels.attributes(node)
         label = [self.titles.layer(node), labels.short_name(node)]
@@ -93,15 +89,14 @@ class _Drawing:
         label += [node.notes[notes.BACKEND]] if node.node_type == ops.DELEGATE and notes.BACKEND in node.notes else []
         details.update((f"output {at}", type_text(port)) for at, port in enumerate(node.outputs))
         shape = " shape=ellipse" if node.node_type in (ops.INPUT, ops.OUTPUT) else ""
-        fill = self._fill(colours.node_colour(node, self.is_diff))
+        fill = _fill(self.palette.layer(node))
         return f"{box} [{_texts(label, [node.name, node.node_type], details)}{shape}{fill}]"
 
     def _striped(self, totals: Totals) -> str:
         """Return the style of a closed group: a stripe for each status in it, as wide as its share."""
-        shares = colours.shares(totals, self.is_diff)
-        fills = [self._fill((share.meaning, share.colour)) for share in shares]
+        shares = self.palette.group(totals)
         if len(shares) < 2:
-            return f" shape=box3d style=filled{''.join(fills)}"
+            return f" shape=box3d style=filled{''.join(map(_fill, shares))}"
         stripes = [f"{share.colour};{share.fraction // 0.001 / 1000}" for share in shares[:-1]]
         return f' style=striped penwidth=2 fillcolor="{":".join([*stripes, shares[-1].colour])}"'
 
@@ -113,7 +108,7 @@ class _Drawing:
             *[details[key] for key in (notes.STATUS,) if key in details],
             f"{totals.operations:,} operations",
         ]
-        fill = self._fill(self.group_colours.get(path))
+        fill = _fill(self.palette.kind(path))
         style = f" shape=box3d style=filled{fill}" if fill else self._striped(totals)
         return f"{box} [{_texts(label, ['/'.join(path)], details)}{style}]"
 
@@ -122,7 +117,7 @@ class _Drawing:
             if isinstance(item, str):
                 out.append(item)
                 continue
-            fill = self._fill(self.group_colours.get(item)) or ' fillcolor="#00000008"'
+            fill = _fill(self.palette.kind(item)) or ' fillcolor="#00000008"'
             out.append(f"subgraph cluster_{len(out)} {{")
             totals = self.totals[item]
             texts = _texts([self.titles.group(item[-1], totals)], ["/".join(item)], totals.attributes())
@@ -148,11 +143,11 @@ class _Drawing:
             out.append(f"{source} -> {target} [{texts}]")
 
     def print_legend(self, out: list[str]) -> None:
-        if self.legend:
+        if legend := self.palette.legend():
             out.append('subgraph cluster_legend {\ngraph [label="legend" tooltip="legend" fillcolor=white]')
             out += [
                 f'legend{at} [{_texts([meaning], [meaning], {})} fillcolor="{colour}" height=0.25]'
-                for at, (meaning, colour) in enumerate(sorted(self.legend.items()))
+                for at, (meaning, colour) in enumerate(legend)
             ]
             out.append("}")
 
@@ -160,7 +155,7 @@ class _Drawing:
 def _source(graph: GraphDesc, depth: int | None) -> tuple[str, int]:
     """Return the DOT text, and its number of boxes."""
     nodes, links = inline_bodies(graph)
-    drawing = _Drawing(nodes, _readable_depth(nodes) if depth is None else max(depth, 1))
+    drawing = _Drawing(nodes, _readable_depth(nodes) if depth is None else max(depth, 1), Palette(graph, nodes))
     out = [
         "digraph model {",
         f"graph [tooltip={_quoted([graph.name], _TOOLTIP_WIDTH, _TWICE_ESCAPED)} fontname=Helvetica fontsize=11"

@@ -6,7 +6,8 @@ import json
 import re
 from typing import Any
 
-from netron_export.display import colours, labels
+from netron_export.display import labels
+from netron_export.display.colours import Palette, Share
 from netron_export.display.text import unique, visible
 from netron_export.display.titles import Titles
 from netron_export.display.totals import Totals, group_totals
@@ -45,7 +46,7 @@ def _tensor(position: int, port: PortDesc) -> Json:
     return {"id": str(position), "attrs": _pairs(facts)}
 
 
-def _node(node: NodeDesc, identifier: str, title: str, namespace: str, is_diff: bool) -> Json:
+def _node(node: NodeDesc, identifier: str, title: str, namespace: str, share: Share | None) -> Json:
     shown = labels.attributes(node)
     status = {notes.STATUS: shown.pop(notes.STATUS)} if notes.STATUS in node.notes else {}
     entry: Json = {
@@ -61,19 +62,22 @@ def _node(node: NodeDesc, identifier: str, title: str, namespace: str, is_diff: 
         "inputsMetadata": [_tensor(int(port.port_id), port) for port in node.inputs if port.constant],
         "outputsMetadata": [_tensor(at, port) for at, port in enumerate(node.outputs)],
     }
-    if colour := colours.node_colour(node, is_diff):
-        entry["style"] = {"backgroundColor": colour[1], "textColor": "#000000"}
+    if share:
+        entry["style"] = {"backgroundColor": share.colour, "textColor": "#000000"}
     return entry
 
 
-def _group_colours(graph: GraphDesc, totals: dict[Path, Totals]) -> dict[Path, str]:
+def _group_colours(palette: Palette, totals: dict[Path, Totals]) -> dict[Path, str]:
     """A box has one colour here, so a mixed group has none, and only its title tells."""
-    shares = {path: colours.shares(group, bool(totals[()].changes)) for path, group in totals.items() if path}
-    plain = {path: found[0].colour for path, found in shares.items() if len(found) == 1}
-    return plain | {path: colour for path, (_, colour) in colours.group_colours(graph.nodes).items()}
+    shares = {
+        path: [own] if (own := palette.kind(path)) else palette.group(group) for path, group in totals.items() if path
+    }
+    return {path: found[0].colour for path, found in shares.items() if len(found) == 1}
 
 
-def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[str, int], titles: Titles) -> str:
+def _add_graph(
+    graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[str, int], titles: Titles, palette: Palette
+) -> str:
     topology, totals = Topology(graph), group_totals(graph.nodes)
     headed = {path: titles.group(path[-1], totals[path]) for path in totals if path}
     namespaces = {path: _namespace(tuple(headed[path[: at + 1]] for at in range(len(path)))) for path in totals}
@@ -89,12 +93,12 @@ def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[
                 "backgroundColor": colour,
                 "textColor": "#000000",
             }
-            for path, colour in _group_colours(graph, totals).items()
+            for path, colour in _group_colours(palette, totals).items()
         ],
     }
     graphs.append(entry)
     for at, node in enumerate(graph.nodes):
-        described = _node(node, identifiers[at], titles.layer(node), namespaces[node.group], bool(totals[()].changes))
+        described = _node(node, identifiers[at], titles.layer(node), namespaces[node.group], palette.layer(node))
         described["incomingEdges"] = [
             {
                 "sourceNodeId": identifiers[producer],
@@ -106,7 +110,8 @@ def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[
         if node.bodies:
             names = {label: f"{node.name}: {label}" if len(node.bodies) > 1 else node.name for label in node.bodies}
             described["subgraphIds"] = [
-                _add_graph(body, names[label], graphs, graph_ids, titles) for label, body in node.bodies.items()
+                _add_graph(body, names[label], graphs, graph_ids, titles, palette)
+                for label, body in node.bodies.items()
             ]
         entry["nodes"].append(described)
     return str(entry["id"])
@@ -114,7 +119,7 @@ def _add_graph(graph: GraphDesc, name: str, graphs: list[Json], graph_ids: dict[
 
 def graphs_of(graph: GraphDesc) -> list[Json]:
     graphs: list[Json] = []
-    _add_graph(graph, graph.name, graphs, dict(_RESERVED), Titles(walk(graph)))
+    _add_graph(graph, graph.name, graphs, dict(_RESERVED), Titles(walk(graph)), Palette(graph))
     return graphs
 
 

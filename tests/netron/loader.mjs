@@ -19,7 +19,13 @@ function tensors(slots) {
     const found = [];
     for (const slot of slots) {
         for (const { name, type, initializer } of slot.value) {
-            found.push({ slot: slot.name, id: name, type: String(type), row: !!initializer, data: !!initializer?.values });
+            found.push({
+                slot: slot.name,
+                id: name,
+                type: String(type),
+                row: !!initializer,
+                data: !!initializer?.values,
+            });
         }
     }
     return found;
@@ -27,7 +33,13 @@ function tensors(slots) {
 
 function describe(graph) {
     const nodes = graph.nodes.map((node) => {
-        const box = { name: node.name, type: node.type.name, colour: node.type.category ?? null, attrs: {}, body: null };
+        const box = {
+            name: node.name,
+            type: node.type.name,
+            colour: node.type.category ?? null,
+            attrs: {},
+            body: null,
+        };
         for (const { name, type, value } of node.attributes) {
             if (type === 'graph') {
                 box.body = describe(value);
@@ -42,7 +54,11 @@ function describe(graph) {
 
 for await (const line of createInterface({ input: process.stdin })) {
     const file = JSON.parse(line);
-    const context = { ...services, identifier: basename(file), fetch: async (name) => bytesOf(join(dirname(file), name)) };
+    const context = {
+        ...services,
+        identifier: basename(file),
+        fetch: async (name) => bytesOf(join(dirname(file), name)),
+    };
     try {
         const model = await new ModelFactoryService(services).open({ ...context, stream: bytesOf(file) });
         console.log(JSON.stringify(describe(model.modules[0])));

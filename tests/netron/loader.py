@@ -6,6 +6,7 @@ import subprocess
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
+from xml.etree import ElementTree as ET
 
 
 class Refused(AssertionError):
@@ -23,7 +24,9 @@ def is_group(node):
 class Picture:
     """One level of what Netron would draw."""
 
-    def __init__(self, graph):
+    def __init__(self, graph, aside):
+        """``aside`` has the source of each input whose edge is in the file and not drawn."""
+        self.aside = aside
         self.pills, self.exits = graph["pills"], graph["exits"]
         self.all = graph["nodes"]
         # Netron draws a "-" box for each output of a body.
@@ -35,7 +38,7 @@ class Picture:
                 node["type"] = node["attrs"].get("type", node["header"])
             if is_group(node):
                 node["name"] = node["attrs"].get("group", node["title"])
-            node["body"] = node["body"] and Picture(node["body"])
+            node["body"] = node["body"] and Picture(node["body"], aside)
         self.groups = {node["name"]: node["body"] for node in self.nodes if is_group(node)}
 
     def __getitem__(self, name):
@@ -64,6 +67,9 @@ class Picture:
             (makers[t["id"]], at) for at, node in enumerate(self.nodes) for t in node["inputs"] if t["id"] in makers
         }
 
+    def _source(self, tensor):
+        return self.aside.get(tensor["id"], tensor["id"])
+
     def _makers(self, outer):
         """Map each tensor of this level to a function that names its operation, through any group boundaries."""
         makers = {
@@ -75,7 +81,7 @@ class Picture:
                 makers.update((tensor["id"], lambda node=node: node["name"]) for tensor in node["outputs"])
                 continue
             body = node["body"]
-            found, deeper = body._makers(lambda at, node=node: lambda: makers[node["inputs"][at]["id"]]())
+            found, deeper = body._makers(lambda at, node=node: lambda: makers[self._source(node["inputs"][at])]())
             inner.update({body: found, **deeper})
             feeding = {box["outputs"][0]["id"]: box["inputs"][0]["id"] for box in body.all if box["type"] == "-"}
             for tensor, leaving in zip(node["outputs"], body.exits, strict=True):
@@ -86,11 +92,11 @@ class Picture:
         """Return the pairs of connected names, with the groups dissolved."""
         makers, inner = self._makers(None)
         return Counter(
-            (found[tensor["id"]](), node["name"])
+            (found[self._source(tensor)](), node["name"])
             for level, found in {self: makers, **inner}.items()
             for node in level.nodes
             for tensor in node["inputs"]
-            if not is_group(node) and tensor["id"] in found
+            if not is_group(node) and self._source(tensor) in found
         )
 
 
@@ -111,7 +117,11 @@ class Loader:
         answer = json.loads(self.process.stdout.readline())
         if "refused" in answer:
             raise Refused(answer["refused"])
-        return Picture(answer)
+        ends = [
+            [edge.get(key) for key in ("to-layer", "to-port", "from-layer", "from-port")]
+            for edge in ET.parse(path).iterfind(".//side_edges/edge")
+        ]
+        return Picture(answer, {":".join(end[:2]): ":".join(end[2:]) for end in ends})
 
     def close(self):
         self.process.communicate()

@@ -19,12 +19,12 @@ def test_without_folding_every_node_is_a_box_and_the_status_stays(draw):
     assert picture["blocks.0.mlp.fc1"]["attrs"]["_quantization"] == "W4 g16"
 
 
-def test_tied_weight_is_a_row_of_both_layers_and_keeps_the_operand_names(draw):
+def test_tied_weight_is_a_row_of_both_layers_and_keeps_the_operands_in_place(draw):
     tokens, weight = zoo.parameter("tokens", (1, 4), np.int64), int8_weight(16, 8)
     head = op.matmul(op.gather(weight, tokens, 0, name="embed"), weight, False, True, name="head")
     picture = draw(ov.Model([head], [tokens]))
     assert rows(picture["embed"]) == rows(picture["head"]) == ["int8[16,8]"]
-    assert {t["slot"]: t["id"] for t in picture["embed"]["inputs"]}["indices"] == picture.pills[0]["id"]
+    assert picture["embed"]["inputs"][1]["id"] == picture.pills[0]["id"]
     assert (picture["embed"]["attrs"]["_quantization"], picture["embed"]["attrs"]["axis"]) == ("W8", "0")
 
 

@@ -8,6 +8,7 @@ import pytest
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 from nbformat.v4 import new_code_cell, new_notebook
+from playwright.sync_api import expect
 
 from tests.conftest import ROOT
 from tests.graphs import chain, ir_text
@@ -145,3 +146,47 @@ def test_sample_notebook_runs_and_is_useful_without_a_kernel(tmp_path):
         sum("image/svg+xml" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ()))
         == 2
     )
+
+
+def test_widget_leaves_the_keyboard_alone_and_gives_way_to_the_still_picture(browser, tmp_path):
+    noisy = """import time, IPython.display as d
+from netron_export import show
+plain = d.display
+d.display = lambda *things, **options: (plain(*things, **options), print("a warning", flush=True))
+time.sleep(1)
+show('first.xml')"""
+    nbformat.write(notebook_in(tmp_path, noisy, ""), tmp_path / "one.ipynb")
+    with jupyterlab(tmp_path, "/") as port:
+        context = browser.new_context(viewport={"width": 1200, "height": 1600})
+        context.add_init_script(KEEP_EVAL)
+        page = context.new_page()
+        page.goto(f"http://127.0.0.1:{port}/lab/tree/one.ipynb?token=test")
+        session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
+
+        def wait_for_kernel():
+            wait_until(
+                lambda: page.evaluate(f"{session}?.kernel?.status === 'idle'"),
+                pause=lambda s: page.wait_for_timeout(1000 * s),
+            )
+
+        wait_for_kernel()
+        editors, frame = page.locator(".jp-CodeCell .cm-content"), page.frame_locator('iframe[title="Netron"]')
+        editors.first.click()
+        page.keyboard.press("Shift+Enter")
+        editors.last.click()
+        page.keyboard.type("before ")
+        wait_for_picture(frame)
+        page.keyboard.type("after")
+        assert editors.last.text_content() == "before after"
+        expect(page.get_by_alt_text("The graph")).to_be_hidden()
+        expect(page.locator(".jp-OutputArea-output", has_text="a warning").first).to_be_visible()
+        frame.locator("#target").click(position={"x": 30, "y": 300})
+        assert page.evaluate("document.activeElement.title") == "Netron"
+        page.evaluate("window.jupyterapp.commands.execute('docmanager:save').then(() => null)")
+        page.evaluate(f"{session}.kernel.restart()")
+        page.reload()
+        wait_for_kernel()
+        page.get_by_text("Error displaying widget").wait_for(state="attached")
+        expect(page.get_by_text("Error displaying widget")).to_be_hidden()
+        expect(page.get_by_alt_text("The graph")).to_be_visible()
+        context.close()

@@ -1,5 +1,7 @@
+import json
 import socket
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import psutil
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from netron_export import ExportError, show
 from tests import zoo
 from tests.graphs import chain, ir_text
-from tests.netron.browser import KEEP_EVAL, box, unfold, wait_for_picture
+from tests.netron.browser import KEEP_EVAL, box, unfold, wait_for_picture, wait_until
 from tests.serving import shown
 
 
@@ -28,8 +30,8 @@ def test_command_serves_netron_and_the_graph_and_nothing_else(browser, tmp_path)
         page, requests = visit(browser, url)
         unfold(page, "head")
         assert "W8A8" in box(page, "head.fc").text_content()
-        assert [request for request in requests if not request.startswith("data:")] == [url]
-        page.reload()
+        assert [request for request in requests if not request.startswith(("data:", "blob:"))] == [url]
+        page.goto(url.removesuffix("/"))
         wait_for_picture(page)
         listening = [c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
         assert listening == ["127.0.0.1"]
@@ -54,3 +56,14 @@ def test_script_waits_for_its_page_and_then_ends(browser, tmp_path):
 def test_unknown_viewer_is_refused():
     with pytest.raises(ExportError, match="unknown viewer 'paint'"):
         show(chain(1), viewer="paint")
+
+
+def test_second_graph_in_tensorboard_is_the_second(tmp_path):
+    for name in "first", "second":
+        (tmp_path / f"{name}.xml").write_text(ir_text(chain(1, lambda _, name=name: name)))
+    script = "import sys, netron_export as n; [n.show(f'{sys.argv[1]}/{m}.xml', viewer='tensorboard') for m in ('first', 'second')]"
+    with shown("-c", script, tmp_path) as (process, _):
+        address = next(line for line in process.stdout if line.startswith("Showing")).split()[4].partition("#")[0]
+        [run] = wait_until(lambda: json.load(urlopen(f"{address}data/runs")))
+        wait_until(lambda: json.load(urlopen(f"{address}data/plugin/graphs/info")))
+        assert b'"second"' in urlopen(f"{address}data/plugin/graphs/graph?run={run}").read()

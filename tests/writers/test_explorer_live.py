@@ -12,9 +12,9 @@ from tests.writers.parsers import explorer_graphs
 def test_groups_are_namespaces_and_bodies_subgraphs(export):
     [graph] = explorer_graphs(export(zoo.demo_int8(), ".json"))
     layer = next(node for node in graph.nodes if node.id == "blocks.1.mlp.fc1")
-    assert (layer.namespace, layer.attrs[0].value) == ("blocks[1]/mlp", "W8A8")
+    assert (layer.namespace, layer.attrs[0].value) == ("blocks[1] W8A8/mlp W8A8", "W8A8")
     assert layer.style.backgroundColor
-    assert graph.groupNodeAttributes["blocks[1]"]["quantization"] == "2 W8A8"
+    assert graph.groupNodeAttributes["blocks[1] W8A8"]["quantization"] == "2 W8A8"
     graphs = {graph.id: graph for graph in explorer_graphs(export(zoo.if_in_loop(), ".json"))}
     assert [node.subgraphIds for node in graphs["repeat"].nodes if node.subgraphIds] == [
         ["choose: then", "choose: else"]
@@ -57,10 +57,10 @@ def assert_draws_and_unfolds(browser, url):
     page.goto(url + "&test_mode=1")
     labels = page.locator("webgl-renderer .node-label")
     labels.filter(has_text="blocks[1]").first.wait_for(state="attached", timeout=90_000)
-    assert "mlp" not in labels.all_text_contents()
+    assert "mlp W8A8" not in labels.all_text_contents()
     page.locator("mat-icon", has_text="unfold_more").first.click()
-    labels.filter(has_text="MatMul").first.wait_for(state="attached")
-    assert labels.all_text_contents().count("mlp") == 2
+    labels.filter(has_text="fc1").first.wait_for(state="attached")
+    assert labels.all_text_contents().count("mlp W8A8") == 2
     page.close()
 
 

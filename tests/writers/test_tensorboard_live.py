@@ -12,11 +12,11 @@ from tests.writers.parsers import tensorboard_run
 def test_command_writes_scopes_shapes_attributes_and_values(command, tmp_path):
     assert command(zoo.saved(zoo.demo_int8(), tmp_path), "--format", "tensorboard", "-o", "runs/a").returncode == 0
     nodes = {node.name: node for node in tensorboard_run(tmp_path / "runs" / "a").Graph().node}
-    layer = nodes["blocks[1]/mlp/blocks.1.mlp.fc1"]
+    layer = nodes["blocks[1] W8A8/mlp W8A8/fc1 W8A8"]
     assert [dim.size for dim in layer.attr["_output_shapes"].list.shape[0].dim] == [-1, 16, 64]
     assert (layer.attr["_quantization"].s, layer.attr["transpose_b"].s) == (b"W8A8", b"true")
     assert nodes[layer.input[1]].attr["output_types"].s == b"i8[64,32]"
-    assert nodes[nodes["stem/stem.tokens"].input[1]].attr["value"].tensor.int64_val == [0, 2, 1]
+    assert nodes[nodes["stem W8A8/stem.tokens"].input[1]].attr["value"].tensor.int64_val == [0, 2, 1]
 
 
 def test_bodies_are_scopes(export):
@@ -58,7 +58,10 @@ def test_real_page_draws_the_graph_and_unfolds_a_group(browser, tmp_path):
     ):
         page = browser.new_page()
         page.goto(url)
-        group, inner = page.locator('g.node[data-name="blocks[1]"]'), page.locator('g.node[data-name="blocks[1]/mlp"]')
+        group, inner = (
+            page.locator('g.node[data-name="blocks[1] W8A8"]'),
+            page.locator('g.node[data-name="blocks[1] W8A8/mlp W8A8"]'),
+        )
         group.wait_for(timeout=90_000)
         assert inner.count() == 0
         group.locator(".nodeshape").first.dispatch_event("dblclick")

@@ -22,6 +22,8 @@ def _brief(change: Change) -> str:
     """Say a change in a few characters: ``W4→W8``, ``g64→g32``, or else what it is that changed."""
     if change.what == "type":
         return f"→{change.after}"
+    if change.what == "input quantization":
+        return "quantizer"
     if change.what != notes.STATUS:
         return re.sub(r"^(?:input|output)(?: [0-9]+)? (?=.)(?![0-9])", "", change.what)
     (was, _, old_group), (now, _, new_group) = change.before.partition(" "), change.after.partition(" ")

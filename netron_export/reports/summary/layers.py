@@ -52,6 +52,10 @@ class Layer(NamedTuple):
         }
 
 
+def distinct_weights(layers: Iterable[Layer]) -> list[PortDesc]:
+    return list({port.constant.key: port for layer in layers for port in layer.weights if port.constant}.values())
+
+
 class _Rows:
     """Finds the stored tensor behind an input. ``outer`` has those that a body's owner holds."""
 

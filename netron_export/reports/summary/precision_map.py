@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from netron_export.display.tables import Table
 from netron_export.display.text import unique
-from netron_export.display.titles import joined_statuses
+from netron_export.display.titles import joined_statuses, without_group_sizes
 from netron_export.graph.desc import Path
 from netron_export.reports.summary.layers import Layer
 from netron_export.selection.patterns import path_text
@@ -24,14 +24,16 @@ class PrecisionMap(NamedTuple):
     columns: list[str]
     blocks: dict[int, dict[str, list[Layer]]]
     """By the block's number, and then by column."""
+    has_several_group_sizes: bool
+
+    def cell(self, layers: list[Layer]) -> str:
+        texts = {layer.status.text for layer in layers}
+        return joined_statuses(texts if self.has_several_group_sizes else without_group_sizes(texts)) or "-"
 
     def table(self) -> Table:
         """Blocks that follow one another and are alike share a row."""
-        has_one_group_size = (
-            len({layer.status.weights.group_size for layer in self._layers() if layer.status.weights} - {0}) < 2
-        )
         cells = {
-            number: [_cell(block.get(column, []), has_one_group_size) for column in self.columns]
+            number: [self.cell(block.get(column, [])) for column in self.columns]
             for number, block in self.blocks.items()
         }
         rows = []
@@ -39,14 +41,6 @@ class PrecisionMap(NamedTuple):
             first, *others = run
             rows.append([f"{first}-{others[-1]}" if others else str(first), *row])
         return Table((self.stack, *self.columns), rows, title="Precision map")
-
-    def _layers(self) -> list[Layer]:
-        return [layer for block in self.blocks.values() for layers in block.values() for layer in layers]
-
-
-def _cell(layers: list[Layer], without_group: bool) -> str:
-    texts = Counter(layer.status.text.partition(" ")[0] if without_group else layer.status.text for layer in layers)
-    return joined_statuses(texts) or "-"
 
 
 def _block_depth(module: Path) -> int:
@@ -85,7 +79,8 @@ def _map_of(stack: str, layers: Sequence[Layer]) -> PrecisionMap:
     blocks: dict[int, dict[str, list[Layer]]] = {}
     for layer, (number, column) in zip(layers, places, strict=True):
         blocks.setdefault(number, {}).setdefault(names[column], []).append(layer)
-    return PrecisionMap(stack, list(names.values()), dict(sorted(blocks.items())))
+    group_sizes = {layer.status.weights.group_size for layer in layers if layer.status.weights} - {0}
+    return PrecisionMap(stack, list(names.values()), dict(sorted(blocks.items())), len(group_sizes) > 1)
 
 
 def precision_maps(layers: Iterable[Layer]) -> list[PrecisionMap]:

@@ -13,12 +13,12 @@ from netron_export.display.text import counted, percent, size_text
 from netron_export.display.totals import Totals
 from netron_export.errors import require
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, GraphDesc, PortDesc, walk
+from netron_export.graph.desc import UNRANKED, GraphDesc, walk
 from netron_export.graph.dtypes import stored_bytes, type_text
 from netron_export.quantization.scheme import ASSUMED_WIDTHS, Scheme
 from netron_export.reports.base import Report
 from netron_export.reports.summary.ignored import ignorable_names
-from netron_export.reports.summary.layers import Layer, bytes_of, parameters_of, with_status
+from netron_export.reports.summary.layers import Layer, bytes_of, distinct_weights, parameters_of, with_status
 from netron_export.reports.summary.precision_map import precision_maps
 from netron_export.selection.patterns import Patterns
 
@@ -52,10 +52,6 @@ def _scheme_text(scheme: Scheme) -> str:
     symmetry = {True: "symmetric", False: "asymmetric", None: ""}[scheme.symmetric]
     scales = f"{scheme.scale_type} scales" if scheme.scale_type else ""
     return ", ".join(filter(None, (scheme.number_format, symmetry, scales, scheme.formula)))
-
-
-def _distinct_weights(layers: Iterable[Layer]) -> list[PortDesc]:
-    return list({port.constant.key: port for layer in layers for port in layer.weights if port.constant}.values())
 
 
 def _nested(recipe: Mapping[str, str]) -> dict[str, dict[str, str]]:
@@ -144,7 +140,7 @@ class Summary(Report):
 
     def _status_row(self, status: str) -> list[str]:
         layers = [layer for layer in self._layers if layer.status.text == status]
-        weights = _distinct_weights(layers)
+        weights = distinct_weights(layers)
         schemes = {_scheme_text(scheme) for layer in layers if (scheme := layer.status.weights) and scheme.bits}
         share = f"{percent(parameters_of(weights), self._totals.parameters)} of the parameters"
         return [status, counted(len(layers), "layer"), share, size_text(bytes_of(weights)), "; ".join(sorted(schemes))]

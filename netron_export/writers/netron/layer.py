@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+from typing import Protocol
+
 from netron_export import ops
 from netron_export.display.text import unique
+from netron_export.display.totals import Totals
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, Constant, PortDesc
+from netron_export.graph.desc import UNRANKED, Constant, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import type_text
 from netron_export.graph.file_format import STATUS_ATTRIBUTE
 from netron_export.writers.netron import safe
 
 STATUS_KEY = {notes.STATUS: STATUS_ATTRIBUTE}
+TAG = "_box"
+
+
+class Tags(Protocol):
+    """Our own page finds its facts about a box by a tag, since Netron's loader drops the ids."""
+
+    def for_layer(self, node: NodeDesc) -> str | None: ...
+
+    def for_group(self, path: Path, totals: Totals) -> str: ...
 
 
 class Attributes:

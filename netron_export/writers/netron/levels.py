@@ -16,7 +16,7 @@ from netron_export.graph.desc import Path, PortDesc
 from netron_export.graph.groups import kind_of
 from netron_export.writers.netron import safe
 from netron_export.writers.netron.headers import NESTING_TYPE
-from netron_export.writers.netron.layer import STATUS_KEY, ports_element
+from netron_export.writers.netron.layer import STATUS_KEY, TAG, Tags, ports_element
 
 _LONGEST_ID = 200
 _NOT_AN_ID = re.compile(r"[^0-9gbmc]")
@@ -125,12 +125,14 @@ class Levels:
             parent.layers.append(level)
         return level
 
-    def describe(self, totals: dict[Path, Totals], titles: Titles) -> None:
+    def describe(self, totals: dict[Path, Totals], titles: Titles, tags: Tags | None) -> None:
         for path, level in self._levels.items():
             if path:
                 name = safe.group_title(path[-1])
                 level.title = titles.group(name, totals[path], safe.HEADER_WIDTH)
                 facts = totals[path].attributes() | ({} if level.title == name else {"group": name})
+                if tags:
+                    facts[TAG] = tags.for_group(path, totals[path])
                 level.facts = "".join(
                     [f' {STATUS_KEY.get(key, key)}="{safe.text(value)}"' for key, value in facts.items()]
                 )

@@ -24,7 +24,9 @@ from netron_export.writers.netron.bodies import bound_input, bound_outputs, nest
 from netron_export.writers.netron.headers import NESTING_TYPE, caption, first_teller, header
 from netron_export.writers.netron.layer import (
     STATUS_KEY,
+    TAG,
     Attributes,
+    Tags,
     layer_head,
     port_element,
     ports_element,
@@ -42,16 +44,17 @@ class _File(NamedTuple):
 
     lean: bool
     titles: Titles
+    tags: Tags | None
     shared: dict[str, int]
     """A number for each weight that is used more than once, by its key."""
 
 
-def _file_for(graph: GraphDesc) -> _File:
+def _file_for(graph: GraphDesc, tags: Tags | None) -> _File:
     nodes = list(walk(graph))
     uses = Counter(p.constant.key for node in nodes for p in node.inputs if p.constant and p.constant.value is None)
     uses.update(p.constant.key for node in nodes if node.node_type == ops.CONST for p in node.outputs if p.constant)
     shared = [key for key, count in uses.items() if count > 1]
-    return _File(len(nodes) > _LEAN_ABOVE, Titles(nodes), {key: number for number, key in enumerate(shared)})
+    return _File(len(nodes) > _LEAN_ABOVE, Titles(nodes), tags, {key: number for number, key in enumerate(shared)})
 
 
 def _first_row(inputs: list[PortDesc]) -> int:
@@ -155,6 +158,8 @@ class _Layer:
             about_bodies = f' derived="{data.add("type", node.node_type)}"'
         if data.layer_type != node.node_type or safe.is_altered(data.layer_type):
             data.restore += safe.exact("of", "type", node.node_type)
+        if self.file.tags and (tag := self.file.tags.for_layer(node)):
+            data.add(TAG, tag)
         self._add_inputs()
         for key, value in node.attrs.items():
             data.add(key, value)
@@ -224,7 +229,7 @@ class _Graph:
         if self.needs_caption and self.owner is None:
             self.levels.top.layers.insert(0, caption(self.file.titles))
         if self.is_grouped:
-            self.levels.describe(group_totals(self.nodes), self.file.titles)
+            self.levels.describe(group_totals(self.nodes), self.file.titles, self.file.tags)
         out: list[str] = []
         self.levels.top.print_content(out)
         return out
@@ -234,7 +239,7 @@ class _Graph:
         return nested(list(self.exits.values()), content)
 
 
-def render(graph: GraphDesc) -> bytes:
+def render(graph: GraphDesc, tags: Tags | None = None) -> bytes:
     view = "".join(f' {key}="{safe.text(graph.view[key])}"' for key in VIEW_KEYS if key in graph.view)
     head = (
         '<?xml version="1.0" encoding="UTF-8"?>\n'
@@ -242,4 +247,4 @@ def render(graph: GraphDesc) -> bytes:
     )
     entries = [f'<entry key="{safe.text(key)}" value="{safe.text(value)}"/>\n' for key, value in graph.recipe.items()]
     recipe = f"\n<recipe>\n{''.join(entries)}</recipe>" if entries else ""
-    return "".join([head, *_Graph(_file_for(graph), graph).content(), recipe, "\n</net>\n"]).encode()
+    return "".join([head, *_Graph(_file_for(graph, tags), graph).content(), recipe, "\n</net>\n"]).encode()

@@ -39,7 +39,7 @@ def test_netron_draws_every_connection(quantized_graph, draw):
 def test_every_back_end_gets_colours_pills_and_weight_rows(quantized_graph, draw):
     picture = draw(quantized_graph)
     [convolution] = [node for node in picture.nodes if node["type"] == "Convolution"]
-    assert convolution["colour"] == "Layer"
+    assert convolution["header"].endswith(" W8A8")  # the first layer says the commonest status
     assert rows(convolution)[0].endswith("[32,3,3,3]")
     assert convolution["attrs"]["_quantization"] == "W8A8"
     assert {node["colour"] for node in picture.nodes if node["type"] in ("ReLU", "Gelu")} == {"Activation"}
@@ -50,7 +50,7 @@ def test_every_back_end_gets_colours_pills_and_weight_rows(quantized_graph, draw
 
 def test_own_spelling_and_attributes_are_kept(draw):
     attrs = draw(torch_zoo.nncf_graph("torch", torch_zoo.quantized("torch")))["stem/conv2d/0"]["attrs"]
-    assert (attrs["source_type"], attrs["stride"], attrs["metatype"]) == ("conv2d", [2, 2], "Conv2DOp")
+    assert (attrs["source_type"], attrs["stride"], attrs["metatype"]) == ("conv2d", "2,2", "Conv2DOp")
 
 
 @pytest.mark.newest  # NNCF 2 leaves ONNX weights in float

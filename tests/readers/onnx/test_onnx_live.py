@@ -71,7 +71,7 @@ def test_onnx_runtime_quantizer_gives_w8a8(form, tmp_path, draw):
     found = diff(tmp_path / "float.onnx", tmp_path / "q.onnx")
     assert not [entry for entry in found.added + found.removed if "blocks" in entry["name"]]
     assert "layers: float → W8A8" in str(found)
-    layers = [node for node in draw(tmp_path / "q.onnx").nodes if "_quantization" in node["attrs"]]
+    layers = [node for node in draw(tmp_path / "q.onnx").nodes if "weight_type" in node["attrs"]]
     assert all(any(row.startswith(("int8", "uint8")) for row in rows(layer)) for layer in layers)
     assert not any("unspecified" in layer["outputs"][0]["type"] for layer in layers)
 

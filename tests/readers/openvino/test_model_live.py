@@ -52,7 +52,7 @@ def test_weight_row_has_its_true_type(source, draw, stored, shown):
 
 def test_own_attributes_and_steering_values_are_shown(source, draw):
     picture = draw(source(zoo.demo_int8()))
-    assert picture["stem.conv"]["attrs"]["strides"] == [4, 4]
+    assert picture["stem.conv"]["attrs"]["strides"] == "4, 4"
     assert picture["stem.flatten"]["attrs"]["shape"] == "[0,32,16]"
     assert picture["stem.tokens"]["attrs"]["order"] == "[0,2,1]"
     assert {node["attrs"]["levels"] for node in picture.nodes if node["type"] == "FakeQuantize"} == {"256"}
