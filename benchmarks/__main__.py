@@ -14,7 +14,7 @@ from nncf.experimental.common.graph.netron import save_for_netron as nncf_save
 from playwright.sync_api import Browser
 from playwright.sync_api import Error as NotDrawn
 
-from benchmarks import processes
+from benchmarks import blame, processes
 from netron_export import save, save_for_netron
 from tests import graphs
 from tests.netron.browser import BOXES, chromium, stock_netron
@@ -72,6 +72,7 @@ def main(models: list[Path], out: Path) -> None:
         for size in 20_000, 200_000:
             (out / f"{size}.xml").write_text(graphs.ir_text(build(size // each)))
         processes.scaling(name, out / "20000.xml", out / "200000.xml", out)
+    blame.main()
 
 
 if __name__ == "__main__":

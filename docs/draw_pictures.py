@@ -1,4 +1,4 @@
-"""Redraws the manual's pictures in stock Netron: ``make pictures``. Netron's brackets need a CJK font, such as Noto."""
+"""Redraws the manual's pictures: ``make pictures``. Netron's brackets need a CJK font, such as Noto."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from playwright.sync_api import Browser
 
 from netron_export import diff, save, summarize
 from tests import torch_zoo, zoo
-from tests.netron.browser import BOXES, box, chromium, stock_netron, unfold
+from tests.netron.browser import BOXES, KEEP_EVAL, box, chromium, stock_netron, unfold, wait_for_picture
 
 IMAGES = Path(__file__).with_name("images")
 MARGIN = 12
@@ -49,22 +49,34 @@ def photograph(
         page.screenshot(path=IMAGES / f"{name}.png", clip=clip)
 
 
+def photograph_page(browser: Browser, file: Path, name: str, opened: Sequence[str] = ()) -> None:
+    page = browser.new_page(viewport={"width": 1200, "height": 720})
+    page.add_init_script(KEEP_EVAL)
+    page.goto(file.as_uri())
+    wait_for_picture(page)
+    for group in opened:
+        unfold(page, group)
+    page.wait_for_timeout(1500)
+    page.screenshot(path=IMAGES / f"{name}.png")
+    page.close()
+
+
 def main(folder: Path) -> None:
     IMAGES.mkdir(exist_ok=True)
-    runpy.run_path("samples/resnet50.py")["main"](folder)
-    save(torch_zoo.llama_int4(32, 128), folder / "llama.xml")
+    for sample in "resnet50", "distilbert":
+        runpy.run_path(f"samples/{sample}.py")["main"](folder)
+    llama = torch_zoo.llama_int4(12, 128, ratio=0.7)
+    for suffix in "xml", "html":
+        save(llama, folder / f"Llama.{suffix}")
     quantized = zoo.demo_int8()
-    scope = summarize(quantized).ignored_scope("blocks.1")
-    repaired = zoo.quantize(ignored_scope=scope)
-    save(quantized, folder / "block.xml", only="blocks.1")
-    save(repaired, IMAGES / "repaired.svg", depth=1)
+    repaired = zoo.quantize(ignored_scope=summarize(quantized).ignored_scope("blocks.1"))
     save(diff(quantized, repaired).to_graph(), folder / "diff.xml")
     save(torch_zoo.executorch_stages()["partitioned"], IMAGES / "partitions.svg", depth=2)
     with chromium() as browser:
-        photograph(browser, folder / "resnet50_int8.xml", "resnet50", attributes=True, sideways=True, size=(1380, 400))
-        photograph(browser, folder / "llama.xml", "llama")
-        photograph(browser, folder / "llama.xml", "llama_layer", opened=["layers[16-31]", "layers[17]"])
-        photograph(browser, folder / "block.xml", "block", attributes=True, sideways=True)
+        photograph_page(browser, folder / "Llama.html", "page")
+        photograph_page(browser, folder / "blame.html", "blame")
+        photograph(browser, folder / "resnet50_int8.xml", "resnet50", sideways=True, size=(1380, 400))
+        photograph(browser, folder / "Llama.xml", "llama", size=(1600, 700))
         photograph(browser, folder / "diff.xml", "diff", sideways=True)
 
 

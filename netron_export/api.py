@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
-from netron_export import pipeline, readers
+from netron_export import pipeline, progress, readers
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
 from netron_export.grouping.modes import GroupFunction
 from netron_export.options import GET_ATTRIBUTES_FN_TYPE, View, analysed, relabelled
 from netron_export.quantization.ranges import drop_ranges
+from netron_export.reports.blame.report import Blame
 from netron_export.reports.diff.report import Diff
 from netron_export.reports.summary.report import Summary
 from netron_export.selection.patterns import Patterns
@@ -90,6 +92,7 @@ def save(
     depth: int | None = None,
     get_attributes_fn: GET_ATTRIBUTES_FN_TYPE | None = None,
     example_input: Any = None,
+    metrics: Mapping[str, float] | None = None,
 ) -> None:
     """Write any source for a viewer. Unless ``format`` is given, it follows the suffix of ``path``.
 
@@ -103,10 +106,11 @@ def save(
     :param around: keep just the layers within ``hops`` of this one.
     :param depth: in text and Graphviz, the levels to show.
     :param get_attributes_fn: gives the attributes to show for the source's own node, or ``None`` for the usual.
+    :param metrics: a number for each layer, by its name or module, to show and to colour by. Larger is worse.
 
     >>> save("model.xml", "block.xml", only="blocks.1")
     """
-    view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn)
+    view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn, metrics)
     pipeline.export(source, path, view, format, depth=depth, example_input=example_input)
 
 
@@ -129,3 +133,18 @@ def diff(before: Any, after: Any, *, example_input: Any = None) -> Diff:
     """
     with pipeline.bulk_work():
         return Diff(*[drop_ranges(analysed(readers.read(source, example_input))) for source in (before, after)])
+
+
+def blame(original: Any, quantized: Any, data: Any) -> Blame:
+    """Run a float model and its quantized twin on samples, and find the layers that cost the accuracy.
+
+    The models are OpenVINO or ONNX models, or their files. ``data`` is an ``nncf.Dataset``, any iterable of what the
+    model takes, or the path of an ``.npz`` or of a folder of them. It needs no labels, and changes neither model.
+
+    >>> blame("model.xml", "model_int8.xml", "samples.npz").repair[0].keys()
+    dict_keys(['name', 'output_db'])
+    """
+    from netron_export.reports.blame.run import find_blame
+
+    with progress.shown():
+        return find_blame(original, quantized, data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from typing import NoReturn
 
 import netron_export
@@ -17,11 +18,11 @@ COMMANDS = {
     "tree": "print a model in the terminal",
     "summary": "tell what a model holds, and what was quantized",
     "diff": "tell how two models differ; exit 1 if they do",
+    "blame": "run a float and a quantized model, and find the layers that cost accuracy",
 }
 
-_MODEL = (
-    "an OpenVINO IR (.xml), .onnx or .pt2 file, an earlier export, a folder with one model, or - for standard input"
-)
+_MODEL = "an OpenVINO IR (.xml), .onnx or .pt2 file, an earlier export, a folder of models, or - for standard input"
+_PICTURES = "to .html, to .xml for Netron, or to .svg"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,7 +30,7 @@ class _Parser(argparse.ArgumentParser):
         raise ExportError(f"{message}. See `{self.prog} --help`.")
 
 
-def _add_view_flags(parser: argparse.ArgumentParser) -> None:
+def _view_flags(parser: _Parser) -> None:
     add = parser.add_argument_group("view").add_argument
     add("--group", choices=MODES, default="auto", help="how to group layers (default: auto)")
     add("--no-fold", action="store_true", help="draw each constant and each step of its decompression")
@@ -44,6 +45,87 @@ def _add_view_flags(parser: argparse.ArgumentParser) -> None:
     add("--hops", metavar="N", type=int, default=2, help="the reach of --around (default: 2)")
 
 
+def _depth_flag(parser: _Parser) -> None:
+    parser.add_argument("--depth", metavar="N", type=int, help="in the outline and in Graphviz, the levels to show")
+
+
+def _report_flag(parser: _Parser) -> None:
+    parser.add_argument("--format", choices=("text", "markdown", "json"), default="text", help="(default: text)")
+
+
+def _export(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    add(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="where to write, or - for standard output (default: MODEL.netron.xml here)",
+    )
+    add("--format", help=f"one of {', '.join(FORMATS)} (default: by the suffix of OUT)")
+    add("--version", action="version", version=f"{PROGRAM} {netron_export.__version__}")
+    _depth_flag(parser)
+    _view_flags(parser)
+
+
+def _show(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--viewer", choices=VIEWERS, default="netron", help="(default: netron)")
+    add(
+        "--reuse-server",
+        metavar="PORT",
+        type=int,
+        nargs="?",
+        const=True,
+        default=False,
+        help="use a Model Explorer that is running",
+    )
+    _view_flags(parser)
+
+
+def _tree(parser: _Parser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    parser.add_argument("--view", choices=("outline", "dataflow", "both"), default="outline", help="(default: outline)")
+    _depth_flag(parser)
+    _view_flags(parser)
+
+
+def _summary(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    _report_flag(parser)
+    add(
+        "--ignored-scope",
+        metavar="PATTERN",
+        action="append",
+        help="print, as code, the nncf.IgnoredScope for a group or pattern",
+    )
+
+
+def _diff(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("before", metavar="BEFORE", help=_MODEL)
+    add("after", metavar="AFTER", help="the same")
+    add("-o", "--output", metavar="PICTURE", help=f"also draw the changes, {_PICTURES}")
+    _report_flag(parser)
+
+
+def _blame(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("original", metavar="ORIGINAL", help="the float model: an OpenVINO IR with its .bin, or an .onnx file")
+    add("quantized", metavar="QUANTIZED", help="the model that was quantized from it")
+    add("--data", metavar="SAMPLES", required=True, help="an .npz with an array for each input, or a folder of them")
+    add("--ignored-scope", metavar="COUNT", type=int, help="print, as code, the first COUNT layers to leave in float")
+    add("-o", "--output", metavar="PICTURE", help=f"also draw the errors, {_PICTURES}")
+    _report_flag(parser)
+
+
+_FLAGS: dict[str | None, Callable[[_Parser], None]] = {
+    None: _export, "show": _show, "tree": _tree, "summary": _summary, "diff": _diff, "blame": _blame,
+}  # fmt: skip
+
+
 def parser_for(command: str | None) -> argparse.ArgumentParser:
     """Return the parser of a command, or for ``None`` that of the plain export."""
     others = "".join(f"\n  {PROGRAM} {name:8} {purpose}" for name, purpose in COMMANDS.items())
@@ -54,48 +136,7 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    add = parser.add_argument
-    if command == "diff":
-        add("before", metavar="BEFORE", help=_MODEL)
-        add("after", metavar="AFTER", help="the same")
-        add("-o", "--output", metavar="PICTURE", help="also draw the changes, to .html, to .xml for Netron, or to .svg")
-    else:
-        add("model", metavar="MODEL", help=_MODEL)
-    if command is None:
-        add(
-            "-o",
-            "--output",
-            metavar="OUT",
-            help="where to write, or - for standard output (default: MODEL.netron.xml here)",
-        )
-        add("--format", help=f"one of {', '.join(FORMATS)} (default: by the suffix of OUT)")
-        add("--version", action="version", version=f"{PROGRAM} {netron_export.__version__}")
-    if command == "show":
-        add("--viewer", choices=VIEWERS, default="netron", help="(default: netron)")
-        add(
-            "--reuse-server",
-            metavar="PORT",
-            type=int,
-            nargs="?",
-            const=True,
-            default=False,
-            help="use a Model Explorer that is running",
-        )
-    if command == "tree":
-        add("--view", choices=("outline", "dataflow", "both"), default="outline", help="(default: outline)")
-    if command in (None, "tree"):
-        add("--depth", metavar="N", type=int, help="in the outline and in Graphviz, the levels to show")
-    if command in ("summary", "diff"):
-        add("--format", choices=("text", "markdown", "json"), default="text", help="(default: text)")
-    else:
-        _add_view_flags(parser)
-    if command == "summary":
-        add(
-            "--ignored-scope",
-            metavar="PATTERN",
-            action="append",
-            help="print, as code, the nncf.IgnoredScope for a group or pattern",
-        )
+    _FLAGS[command](parser)
     return parser
 
 

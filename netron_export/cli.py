@@ -16,6 +16,8 @@ from netron_export.display.text import size_text, visible
 from netron_export.errors import ExportError
 from netron_export.options import View, analysed
 from netron_export.readers.files import model_file
+from netron_export.reports.base import Report
+from netron_export.reports.blame.report import repair_code
 from netron_export.reports.diff.report import Diff
 from netron_export.reports.summary.ignored import ignorable_names, ignored_scope_code
 from netron_export.reports.summary.report import Summary
@@ -66,7 +68,7 @@ def _tree(args: Namespace) -> int:
     return OK
 
 
-def _print_report(report: Summary | Diff, report_format: str) -> None:
+def _print_report(report: Report | Diff, report_format: str) -> None:
     text = {"text": report.__str__, "markdown": report.to_markdown, "json": report.to_json}[report_format]()
     print(text if can_show(sys.stdout, "→") else text.replace("→", "->"))
 
@@ -99,8 +101,22 @@ def _diff(args: Namespace) -> int:
     return DIFFERENT if found else OK
 
 
+def _blame(args: Namespace) -> int:
+    picture_format = None if args.output is None else format_of(pipeline.path_text(args.output), None)
+    for source in (args.original, args.quantized) if picture_format else ():
+        pipeline.refuse_overwrite(source, args.output)
+    found = api.blame(args.original, args.quantized, args.data)
+    if picture_format:
+        pipeline.export(found.to_graph(), args.output, View(), picture_format)
+    if args.ignored_scope is not None:
+        print(repair_code(found, args.ignored_scope))
+    elif args.output not in output.STANDARD_OUTPUT:
+        _print_report(found, args.format)
+    return OK
+
+
 _RUN: dict[str | None, Callable[[Namespace], int]] = {
-    None: _export, "show": _show, "tree": _tree, "summary": _summary, "diff": _diff,
+    None: _export, "show": _show, "tree": _tree, "summary": _summary, "diff": _diff, "blame": _blame,
 }  # fmt: skip
 
 

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -94,6 +95,7 @@ def show(
     get_attributes_fn: GET_ATTRIBUTES_FN_TYPE | None = None,
     example_input: Any = None,
     reuse_server: bool | int = False,
+    metrics: Mapping[str, float] | None = None,
 ) -> None:
     """Show any source: in a notebook inside the cell, elsewhere in the browser. The view options are those of ``save``.
 
@@ -108,7 +110,7 @@ def show(
     """
     if viewer not in VIEWERS:
         raise ExportError(f"unknown viewer {viewer!r}. Use one of {', '.join(VIEWERS)}.")
-    view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn)
+    view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn, metrics)
     with pipeline.bulk_work():
         graph = pipeline.viewed(source, view, VIEWERS[viewer], example_input)
     if (kernel := _kernel()) is None:

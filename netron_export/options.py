@@ -16,6 +16,7 @@ from netron_export.quantization.activations import mark_quantized_inputs, withou
 from netron_export.quantization.fold import fold_weights, unfolded
 from netron_export.quantization.ranges import drop_ranges
 from netron_export.selection.cut import select
+from netron_export.selection.numbers import with_metrics
 from netron_export.selection.patterns import Patterns
 
 GET_ATTRIBUTES_FN_TYPE = Callable[[Any], Mapping[str, Any] | None]
@@ -59,6 +60,7 @@ class View:
     around: str | None = None
     hops: int = 2
     get_attributes_fn: GET_ATTRIBUTES_FN_TYPE | None = None
+    metrics: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.group) and self.group not in MODES:
@@ -67,12 +69,16 @@ class View:
             raise ExportError(f"hops is {self.hops!r}. Give a whole number, 0 or more.")
         if self.get_attributes_fn is not None and not callable(self.get_attributes_fn):
             raise ExportError("get_attributes_fn is not a function. Pass one that takes a node and returns a dict.")
+        if self.metrics is not None and not isinstance(self.metrics, Mapping):
+            raise ExportError(f"metrics is a {type(self.metrics).__name__}. Pass a dict from layers' names to numbers.")
 
     def apply(self, graph: GraphDesc, always_group: bool = False) -> GraphDesc:
         """``always_group`` is for viewers in which groups cost no clicks, so that ``auto`` groups a small graph too."""
         # A status needs the ranges, and the quantizers outside a cut, so it comes first.
         folded = analysed(graph)
         graph = folded if self.fold or graph.view.get("fold") else unfolded(graph, folded)
+        if self.metrics:
+            graph = with_metrics(graph, self.metrics)
         if not self.include_fq_params:
             graph = drop_ranges(graph)
         progress.report("grouping")

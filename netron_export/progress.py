@@ -1,4 +1,4 @@
-"""One line that says what long work is doing. Only the command turns it on, and only on a terminal."""
+"""One line that says what long work is doing. It shows only on a terminal or in a notebook."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _draw(done: threading.Event) -> None:
 @contextmanager
 def shown() -> Iterator[None]:
     """Draw the line from a thread, so that it also moves while a framework is being imported."""
-    if sys.stderr is None or not sys.stderr.isatty():
+    if sys.stderr is None or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         yield
         return
     done = threading.Event()

@@ -14,12 +14,20 @@ import openvino.opset13 as op
 from netron_export import save_for_netron, summarize
 
 
-def build_model(blocks: int = 2, width: int = 32, seed: int = 0) -> ov.Model:
-    """Return a convolution, some residual MLP blocks and a classifier."""
+def build_model(blocks: int = 2, width: int = 32, seed: int = 0, outlier: float = 1) -> ov.Model:
+    """Return a convolution, some residual MLP blocks and a classifier.
+
+    One hidden channel of ``blocks.1`` is ``outlier`` times as large as usual, which quantizing does not take well.
+    """
     random = np.random.default_rng(seed)
 
     def weight(layer: str, *shape: int) -> Any:
-        return op.constant(random.normal(0, 0.1, shape).astype(np.float32), name=f"{layer}.weight")
+        values = random.normal(0, 0.1, shape).astype(np.float32)
+        if layer == "blocks.1.mlp.fc1":
+            values[0] *= outlier
+        if layer == "blocks.1.mlp.fc2":
+            values[:, 0] /= outlier
+        return op.constant(values, name=f"{layer}.weight")
 
     def linear(x: Any, name: str, rows: int, columns: int) -> Any:
         return op.matmul(x, weight(name, rows, columns), False, True, name=name)

@@ -85,7 +85,7 @@ def static(model, folder, form="QDQ", data=None, **options):
     return onnx.load(folder / "static.onnx")
 
 
-def dynamic(model, folder):
+def dynamic(model, folder, **options):
     onnx.save(model, folder / "float.onnx")
-    quantization.quantize_dynamic(folder / "float.onnx", folder / "dynamic.onnx")
+    quantization.quantize_dynamic(folder / "float.onnx", folder / "dynamic.onnx", **options)
     return onnx.load(folder / "dynamic.onnx")

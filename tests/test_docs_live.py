@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import netron_export
@@ -22,6 +23,7 @@ def workspace(tmp_path, monkeypatch):
     """A folder with the files that the examples name, and a browser that only fetches the page."""
     zoo.saved(zoo.demo(), tmp_path)
     zoo.saved(zoo.demo_int8(), tmp_path, "model_int8")
+    np.savez(tmp_path / "samples.npz", image=np.concatenate(list(zoo.calibration_data().get_data())))
     shutil.copytree(ROOT / "samples", tmp_path / "samples")
     (tmp_path / "browser.py").write_text("import sys, urllib.request\nurllib.request.urlopen(sys.argv[1]).read()")
     monkeypatch.chdir(tmp_path)

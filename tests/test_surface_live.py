@@ -1,4 +1,4 @@
-"""Programs rely on everything in fixtures/surface.txt. Lines may be added to it; none may change or go."""
+"""Programs rely on everything in fixtures/surface.txt. It may gain lines and optional keywords; nothing may change or go."""
 
 import inspect
 import re
@@ -46,6 +46,7 @@ def surface():
     yield f"exit codes: {cli.OK} {cli.DIFFERENT} {cli.FAILED} {cli.INTERRUPTED}"
     yield from keys(netron_export.summarize(zoo.demo_int8()).to_dict(), "summary JSON:")
     yield from keys(netron_export.diff(zoo.demo(), zoo.quantize(zoo.build_model(blocks=3))).to_dict(), "diff JSON:")
+    yield from keys(netron_export.blame(zoo.demo(), zoo.demo_int8(), zoo.calibration_data()).to_dict(), "blame JSON:")
 
 
 def test_public_surface_is_the_pinned_one():

@@ -132,9 +132,9 @@ def convert_text_model(model):
 
 
 @cache
-def llama_int4(layers=18, width=64):
+def llama_int4(layers=18, width=64, **options):
     converted = convert_text_model(llama(layers, width))
-    return nncf.compress_weights(converted, mode=nncf.CompressWeightsMode.INT4_ASYM, group_size=width // 2)
+    return nncf.compress_weights(converted, mode=nncf.CompressWeightsMode.INT4_ASYM, group_size=width // 2, **options)
 
 
 class _Unit(nn.Module):

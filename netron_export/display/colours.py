@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from netron_export.display.metrics import Scale, metric_of
 from netron_export.display.totals import Totals
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path, walk
@@ -63,12 +64,17 @@ def _colours_of_kinds(nodes: Iterable[NodeDesc]) -> dict[Path, Share]:
 
 
 class Palette:
-    """The colours of one picture. In a diff only the changes have one. It remembers what it gave, for the legend."""
+    """The colours of one picture. In a diff only the changes have one, and where there are numbers only those.
+
+    It remembers what it gave, for the legend."""
 
     def __init__(self, graph: GraphDesc, nodes: Iterable[NodeDesc] | None = None) -> None:
         """``nodes`` replace the graph's own, where bodies were made into groups."""
         everything = list(walk(graph) if nodes is None else nodes)
         self.is_diff = any(notes.CHANGE in node.notes for node in everything)
+        self.metric = metric = metric_of(everything)
+        numbers = [number for node in everything if (number := metric.of(node)) is not None] if metric else []
+        self._scale = Scale(metric, numbers) if metric and numbers else None
         self._kinds = _colours_of_kinds(everything)
         self._used: dict[str, str] = {}
 
@@ -77,19 +83,29 @@ class Palette:
         return Share(meaning, colour, fraction)
 
     def layer(self, node: NodeDesc) -> Share | None:
+        if scale := self._scale:
+            number = scale.metric.of(node)
+            return None if number is None else Share(scale.metric.text(number, " "), scale.colour(number))
         meaning = node.notes.get(notes.CHANGE if self.is_diff else notes.STATUS)
         return None if meaning is None else self._share(meaning)
 
     def group(self, totals: Totals) -> list[Share]:
-        """Return what a group holds, by its number of layers."""
+        """Return what a group holds, by its number of layers. With numbers it has its worst layer's colour."""
+        if scale := self._scale:
+            numbers = totals.numbers.get(scale.metric)
+            return (
+                [Share(totals.number_text(scale.metric, " "), scale.colour(scale.metric.worst(numbers)))]
+                if numbers
+                else []
+            )
         counts = totals.changes if self.is_diff else totals.statuses or totals.activations
         return [self._share(meaning, counts[meaning] / sum(counts.values())) for meaning in sorted(counts)]
 
     def kind(self, path: Path) -> Share | None:
         """Return the colour of a partition or a QDQ cluster."""
-        if share := self._kinds.get(path):
+        if share := None if self._scale else self._kinds.get(path):
             self._used[share.meaning] = share.colour
         return share
 
     def legend(self) -> list[tuple[str, str]]:
-        return sorted(self._used.items())
+        return self._scale.legend() if self._scale else sorted(self._used.items())

@@ -53,7 +53,9 @@ def inputs(graph: GraphDesc) -> list[Tensor]:
 
 
 def outputs(graph: GraphDesc) -> list[Tensor]:
-    return _ends(graph, ops.OUTPUT)
+    """A compiled model ends each tensor that nothing reads in a stub, which no program can ask for."""
+    stubs = {node.name for node in graph.nodes if notes.KERNEL in node.notes and node.name.startswith("stub_")}
+    return [tensor for tensor in _ends(graph, ops.OUTPUT) if tensor.name not in stubs]
 
 
 def states(graph: GraphDesc) -> list[Tensor]:

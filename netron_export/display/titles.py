@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from netron_export.display.metrics import metric_of
 from netron_export.display.text import clipped
 from netron_export.display.totals import Totals
 from netron_export.graph import notes
@@ -66,7 +67,9 @@ class Titles:
     """The titles for one model, given all its nodes. Where nothing is quantized, they are plain types and names."""
 
     def __init__(self, nodes: Iterable[NodeDesc]) -> None:
-        marked = [node for node in nodes if node.status]
+        noted = [node for node in nodes if node.notes]
+        self.metric = metric_of(noted)
+        marked = [node for node in noted if node.status]
         layers = [node for node in marked if has_weights(node)]
         self.tells_statuses = any(node.notes[notes.STATUS] != FLOAT for node in marked)
         statuses = Counter(node.notes[notes.STATUS] for node in layers)
@@ -98,9 +101,16 @@ class Titles:
             return _fitted(
                 mark, name, [] if name.lower().startswith(brief.lower()) else [brief, clipped(brief, 12)], width
             )
-        if node.status is None or not self.tells_statuses:
+        status = found.get(notes.STATUS, "") if self.tells_statuses else ""
+        number = self.number_text(node)
+        if not status and not number:
             return node.node_type
-        return _fitted("", self.short_name(node) or node.node_type, [found[notes.STATUS]], width)
+        name, both = self.short_name(node) or node.node_type, f"{status} {number}".strip()
+        return _fitted("", name, [both, f"{status.partition(' ')[0]} {number}".strip(), number], width)
+
+    def number_text(self, node: NodeDesc, space: str = "") -> str:
+        number = self.metric.of(node) if self.metric else None
+        return "" if self.metric is None or number is None else self.metric.text(number, space)
 
     def group(self, name: str, totals: Totals, width: int = NO_LIMIT) -> str:
         if totals.changes:
@@ -112,6 +122,9 @@ class Titles:
             ]
             return _fitted(mark, name, [*briefs, f"({count})"], width)
         statuses = totals.statuses or totals.activations
+        if number := totals.number_text(self.metric):
+            both = f"{joined_statuses(without_group_sizes(statuses))} {number}".strip()
+            return _fitted("", name, [both if self.tells_statuses and len(name) + len(both) < width else number], width)
         if not statuses or not self.tells_statuses:
             return name
         return _fitted("", name, _status_endings(statuses, width - len(name) - 1), width)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from netron_export import ops
+from netron_export.display.metrics import METRICS, OWN_ERROR, USERS, Metric
 from netron_export.graph import notes
 from netron_export.graph.desc import Constant, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import INDEX_TYPES, elements, narrow_width
@@ -18,7 +19,7 @@ def _tally(counts: dict[str, int]) -> str:
 
 
 class Totals:
-    __slots__ = ("activations", "backends", "briefs", "changes", "operations", "statuses", "time", "weights")
+    __slots__ = ("activations", "backends", "briefs", "changes", "numbers", "operations", "statuses", "time", "weights")
 
     def __init__(self, nodes: Iterable[NodeDesc] = ()) -> None:
         self.operations = self.time = 0
@@ -27,6 +28,7 @@ class Totals:
         self.activations: dict[str, int] = {}  # and of those without
         self.changes: dict[str, int] = {}
         self.briefs: dict[str, int] = {}
+        self.numbers: dict[Metric, list[float]] = {}
         self.backends: dict[str, int] = {}
         for node in nodes:
             self.add(node)
@@ -60,6 +62,9 @@ class Totals:
         if notes.CHANGE in found:
             brief = found.get(notes.CHANGE_BRIEF, found[notes.CHANGE])
             self.briefs[brief] = self.briefs.get(brief, 0) + 1
+        for metric in METRICS:
+            if metric.key in found and (number := metric.of(node)) is not None:
+                self.numbers.setdefault(metric, []).append(number)
         if notes.TIME in found:
             self.time += whole_number(found[notes.TIME])
 
@@ -67,6 +72,8 @@ class Totals:
         self.operations += other.operations
         self.time += other.time
         self.weights.update(other.weights)
+        for metric, numbers in other.numbers.items():
+            self.numbers.setdefault(metric, []).extend(numbers)
         for mine, theirs in (
             (self.statuses, other.statuses),
             (self.activations, other.activations),
@@ -82,6 +89,11 @@ class Totals:
     def parameters(self) -> int:
         return sum([count for _, count in self.weights.values()])
 
+    def number_text(self, metric: Metric | None, space: str = "") -> str:
+        """Return the group's worst number, or its sum."""
+        numbers = self.numbers.get(metric) if metric else None
+        return metric.text(metric.of_group(numbers), space) if metric and numbers else ""
+
     def attributes(self) -> dict[str, str]:
         """Return what a group says about itself, the status first."""
         shown = {notes.STATUS: _tally(self.statuses)} if self.statuses else {}
@@ -94,6 +106,7 @@ class Totals:
             shown["weight_types"] = ",".join(sorted(types, key=lambda name: (narrow_width(name) or 99, name)))
         if self.time:
             shown[notes.TIME] = str(self.time)
+        shown |= {metric.key: self.number_text(metric) for metric in (USERS, OWN_ERROR) if metric in self.numbers}
         if self.backends:
             shown[notes.BACKEND] = ",".join(sorted(self.backends))
         if self.changes:

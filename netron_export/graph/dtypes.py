@@ -61,8 +61,18 @@ def narrow_width(precision: str) -> int:
     return bits if precision != "boolean" and (bits <= 8 or precision in ("i16", "u16")) else 0
 
 
+def is_float(precision: str) -> bool:
+    """A type that is not known counts, since most tensors are floats."""
+    return precision in ("f32", "f16", "bf16", "f64", UNKNOWN)
+
+
 def onnx_element_type(number: Any) -> str:
     return _ONNX_TYPES[number] if isinstance(number, int) and 0 <= number < len(_ONNX_TYPES) else UNKNOWN
+
+
+def onnx_type_number(precision: str) -> int:
+    """Return 0 for a type that ONNX does not have."""
+    return _ONNX_TYPES.index(precision) if precision in _ONNX_TYPES else 0
 
 
 def dimension(value: object) -> Dim:

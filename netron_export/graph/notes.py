@@ -37,6 +37,8 @@ PARTITION = "partition"
 CLUSTER = "cluster"
 BACKEND = "backend"
 
+METRIC = "metric"  # the user's own number
+OWN_DB = "own_db"
 TIME = "time_us"
 PRECISION = "runtime_precision"
 KERNEL = "kernel"

@@ -7,6 +7,7 @@ from typing import Any
 
 from netron_export import ops
 from netron_export.errors import ExportError
+from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path, callback_arguments, clone, rebuilt, walk
 from netron_export.graph.scopes import MAX_DEPTH
 from netron_export.graph.topology import Topology
@@ -19,7 +20,7 @@ from netron_export.grouping.structure import split_crowded
 MODES = ("auto", "none", "modules", "qdq", "partitions")
 GroupFunction = Callable[[Any], str | None]
 
-FLAT_BOXES = 400
+FLAT_BOXES, _SEEN_AT_ONCE = 400, 50
 # A group's level also draws a box for each tensor that crosses its boundary, so it holds fewer nodes.
 _CROWDED_LEVEL = 130
 _WORTH_STRUCTURE = 12
@@ -80,11 +81,17 @@ def _is_large(graph: GraphDesc, owner: NodeDesc | None) -> bool:
     return len(graph.nodes) + pills > FLAT_BOXES
 
 
+def _has_numbers_to_follow(graph: GraphDesc) -> bool:
+    """The colours of groups lead down to the worst layer, which a long flat picture would hide."""
+    keys = notes.METRIC, notes.OWN_DB, notes.TIME
+    return len(graph.nodes) > _SEEN_AT_ONCE and any(key in node.notes for node in graph.nodes for key in keys)
+
+
 def _automatic_mode(graph: GraphDesc, owner: NodeDesc | None, always: bool) -> str:
     is_delegated = owner is not None and owner.node_type == ops.DELEGATE
     if is_delegated or any(node.notes and partition_of(node) for node in graph.nodes):
         return "partitions"
-    return "modules" if always or _is_large(graph, owner) else "none"
+    return "modules" if always or _is_large(graph, owner) or _has_numbers_to_follow(graph) else "none"
 
 
 def _paths(graph: GraphDesc, asked: str | GroupFunction, owner: NodeDesc | None, always: bool) -> list[Path]:

@@ -14,6 +14,7 @@ _OUTPUT_SCALES = "_output_quantized_cast", "_quant_scales_mul", "_quant_output_s
 _OTHERS = re.compile(r"nncf_|(?:pre|post)_hook__|/fq_(?:input|output|weights)|/awq_mul")
 # Its adapters have counters for names, and are known by their weights.
 _ADAPTER_WEIGHTS = "_lora_A", "_lora_B"
+_APPENDED = re.compile(r"(?:_MatMul)?_quant$|_Q[248]$|_Bnb4$|_compressed_matmul$")
 
 
 def scales_input(node: NodeDesc) -> bool:
@@ -27,3 +28,8 @@ def rescales(node: NodeDesc) -> bool:
 def is_inserted(node: NodeDesc) -> bool:
     is_adapter = any(port.constant and port.constant.name.endswith(_ADAPTER_WEIGHTS) for port in node.inputs)
     return is_adapter or rescales(node) or bool(_OTHERS.search(node.name))
+
+
+def float_name(name: str) -> str:
+    """Return a layer's name without what ONNX Runtime or NNCF appended when it replaced the operator."""
+    return _APPENDED.sub("", name)

@@ -58,7 +58,7 @@ class Boxes:
         if share is None and node.status is None:
             return None
         mark, detail = MARKS.get(found.get(notes.CHANGE, "")), found.get(notes.CHANGE_DETAIL, found.get(notes.STATUS))
-        words = [mark, self.titles.own_name(node), node.node_type, detail]
+        words = [mark, self.titles.own_name(node), node.node_type, detail, self.titles.number_text(node, " ")]
         return self._number({"type": node.node_type, "chips": [self._chip(words, share)]})
 
     def for_group(self, path: Path, totals: Totals) -> str:
@@ -66,4 +66,5 @@ class Boxes:
         return self._number({"name": visible(path[-1]), "chips": chips})
 
     def legend(self) -> list[Json]:
-        return [self.paints.chip(visible(meaning), colour) for meaning, colour in self.palette.legend()]
+        title = [self.paints.chip(self.palette.metric.title)] if self.palette.metric else []
+        return title + [self.paints.chip(visible(meaning), colour) for meaning, colour in self.palette.legend()]

@@ -13,7 +13,7 @@ from netron_export.page.paints import Json, Paints
 from netron_export.reports.summary.layers import Layer, bytes_of, distinct_weights, parameters_of, with_status
 from netron_export.reports.summary.precision_map import PrecisionMap, precision_maps
 
-_LISTED = 300
+_LISTED, _WORST = 300, 15
 
 
 def _text(text: str) -> Json:
@@ -85,8 +85,18 @@ class _Sections:
         ]
         return _section("Changes", rows)
 
+    def _worst(self) -> Json:
+        palette = colours.Palette(self.graph)
+        if (metric := palette.metric) is None:
+            return _section("", [])
+        shares = [(metric.of(node) or 0.0, node, share) for node in walk(self.graph) if (share := palette.layer(node))]
+        shares.sort(key=lambda entry: entry[0], reverse=not metric.lower_is_worse)
+        rows = [[_link(node), self.paints.chip(share.meaning, share.colour)] for _, node, share in shares[:_WORST]]
+        return _section(f"Worst by {metric.title}", rows)
+
     def __iter__(self) -> Iterator[Json]:
         yield self._overview()
+        yield self._worst()
         yield self._changes()
         yield self._statuses()
         if any(layer.status.is_quantized for layer in self.marked):

@@ -49,7 +49,17 @@ def _input_bits(node: NodeDesc, op: Op, arriving: Widths) -> int:
         return _fed_width(node, arriving) or 8
     if has_weights(node):
         return _fed_width(node, arriving)
+    if notes.KERNEL in node.notes:  # it holds masks as u8 too, so only a quantizer's or a layer's integers count
+        return narrow_width(node.notes.get(notes.PRECISION, "")) and max(arriving.values(), default=0)
     return max(arriving.values(), key=abs, default=0)
+
+
+def _integer_result(node: NodeDesc, op: Op) -> int:
+    """Return the width of an integer operator's output. A kernel has the quantizer after it fused in."""
+    is_quantizing_kernel = notes.KERNEL in node.notes and has_weights(node) and not op.looks_up
+    if not node.outputs or not (op.gives_integers or op.takes_integers or is_quantizing_kernel):
+        return 0
+    return narrow_width(node.outputs[0].precision) or (8 if op.gives_integers else 0)
 
 
 def _with_input_status(node: NodeDesc, op: Op, arriving: Widths) -> NodeDesc:
@@ -99,6 +109,7 @@ class _Flow:
         """A cast to a narrow type ends a quantizer that is spelled out, and one from it begins a dequantizer."""
         before, after = node.inputs[0].precision, node.outputs[0].precision
         is_rounding = narrow_width(after) and before.startswith(("f", "bf")) and not narrow_width(before)
+        is_rounding = is_rounding and notes.KERNEL not in node.notes
         is_widening = arriving and (narrow_width(before) or self._form_of_input(at) is _Form.UNSCALED)
         if is_rounding or is_widening:
             self.forms[at] = _Form.UNSCALED
@@ -119,8 +130,8 @@ class _Flow:
             own = quantizer_bits(node)
             narrowest = min(own, first) if op.role is Role.DEQUANTIZE and own and first > 0 else own
             return 0 if is_table else narrowest or first or _UNRECORDED
-        if op.gives_integers or (op.takes_integers and node.outputs and narrow_width(node.outputs[0].precision)):
-            return narrow_width(node.outputs[0].precision) or 8 if node.outputs else 0
+        if bits := _integer_result(node, op):
+            return bits
         if op.role is Role.CLIP and first and (notes.BITS in node.notes or narrow_width(node.inputs[0].precision)):
             return whole_number(node.notes.get(notes.BITS)) or first
         if node.node_type == "Convert" and "0" in arriving and node.outputs:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from netron_export import ops
 from netron_export.graph.desc import Dim, NodeDesc, PortDesc
-from netron_export.graph.dtypes import INDEX_TYPES, UNKNOWN, elements, narrow_width, width
+from netron_export.graph.dtypes import INDEX_TYPES, elements, is_float, narrow_width, width
 from netron_export.ops.record import Op
 from netron_export.quantization.scheme import CODEBOOK, INT, UNKNOWN_STATUS, Scheme, Status, format_of
 from netron_export.quantization.stored import Operands, Stored, is_matrix
@@ -94,8 +94,7 @@ def _status_of(weight: Stored, op: Op) -> Status:
 
 
 def _gives_floats(node: NodeDesc) -> bool:
-    """A type that is not known counts, since most tensors are floats."""
-    return any(port.precision == UNKNOWN or _FLOAT_TYPE.match(port.precision) for port in node.outputs[:1])
+    return any(is_float(port.precision) for port in node.outputs[:1])
 
 
 def _is_weight(port: PortDesc, stored: Stored, node: NodeDesc, op: Op) -> bool:

@@ -14,7 +14,7 @@ from netron_export.readers import files, user_graph
 from netron_export.readers.nncf import graph as nncf_graph
 
 
-def _framework_reader(source: object) -> str | None:
+def framework_reader(source: object) -> str | None:
     """Tell by the names of the source's classes, so that no framework is imported to ask."""
     classes = {f"{cls.__module__.partition('.')[0]}.{cls.__name__}" for cls in type(source).__mro__}
     if classes & {"openvino.Model", "openvino.CompiledModel"}:
@@ -49,7 +49,7 @@ def read(source: Any, example_input: Any = None) -> GraphDesc:
         return (None if is_ours else _from_plugin(path)) or files.read(path)
     if hasattr(source, "get_all_nodes") and hasattr(source, "get_input_edges"):
         return nncf_graph.read(source)
-    if reader := _framework_reader(source):
+    if reader := framework_reader(source):
         module = import_module(f"{__name__}.{reader}")
         graph: GraphDesc = module.read(source, example_input) if reader == "torch.objects" else module.read(source)
         return graph

@@ -160,3 +160,13 @@ def test_page_of_a_llama_is_small_and_keeps_the_licence(tmp_path):
     save(torch_zoo.llama_int4(32), tmp_path / "llama.html")
     assert (tmp_path / "llama.html").stat().st_size < 1_000_000
     assert "Copyright (c) Lutz Roeder" in (tmp_path / "llama.html").read_text("utf-8")
+
+
+def test_colour_leads_down_to_the_worst_layer_and_the_list_goes_there(browser, export):
+    metrics = {DOWN(number): 9 if number == 20 else 1 for number in range(22)}
+    with opened(browser, export(masked_stack(STACK), ".html", group="modules", metrics=metrics)) as page:
+        worst = fill(page, "layers[16-21]")
+        assert worst != fill(page, "layers[0-15]")
+        page.get_by_text("layers.20.down_proj").first.click()
+        assert_centred(page, DOWN(20))
+        assert fill(page, DOWN(20)) == worst

@@ -1,4 +1,5 @@
 import asyncio
+import re
 import shutil
 import threading
 from contextlib import contextmanager, suppress
@@ -139,7 +140,9 @@ def test_sample_notebook_runs_and_is_useful_without_a_kernel(tmp_path):
     notebook = run(nbformat.read(ROOT / "samples" / "quantize_and_compare.ipynb", 4), tmp_path)
     assert len(nbformat.writes(notebook)) < 400_000
     page, _ = HTMLExporter().from_notebook_node(notebook)
-    assert "2 layers: W8A8 → float" in page
+    assert "W8A8 → float" in page
+    before, after = map(int, re.search(r"From (\d+) dB to (\d+) dB", page).groups())
+    assert after > before + 6
     assert "Layers by status" in page
     assert page.count("data:image/svg+xml") + page.count("<svg") >= 2
     assert (

@@ -12,7 +12,7 @@ from netron_export.display.text import attribute_text
 from netron_export.errors import ExportError, first_line
 from netron_export.graph import notes
 from netron_export.graph.desc import Constant, GraphDesc, NodeDesc
-from netron_export.graph.dtypes import UNKNOWN, onnx_element_type
+from netron_export.graph.dtypes import onnx_element_type, onnx_type_number
 from netron_export.graph.limits import check_depth, check_operations
 from netron_export.ops.onnx import OWN_ORDER
 from netron_export.ops.record import Ports
@@ -214,7 +214,7 @@ class _Scope:
         given = {**{attribute.name: attribute for attribute in function.attribute_proto}, **self._attributes(call)}
         inputs = [onnx.ValueInfoProto(name=name) for name in function.input]
         for port in node.inputs:
-            number = next((n for n in range(1, 32) if onnx_element_type(n) == port.precision != UNKNOWN), 0)
+            number = onnx_type_number(port.precision)
             if number and int(port.port_id) < len(inputs):
                 shape = None if "..." in port.shape else [None if dim == -1 else dim for dim in port.shape]
                 inputs[int(port.port_id)].type.CopyFrom(onnx.helper.make_tensor_type_proto(number, shape))

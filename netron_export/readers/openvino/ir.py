@@ -17,7 +17,7 @@ from netron_export.readers import bodies
 from netron_export.readers.builder import best_name, drop_variable_type, graph_name, note_names
 from netron_export.readers.openvino.ir_weights import Bin, attach_blobs
 from netron_export.readers.openvino.recipe import recipe_of_file
-from netron_export.readers.openvino.runtime import take_kernel_facts
+from netron_export.readers.openvino.runtime import settle_precisions, take_kernel_facts
 from netron_export.readers.xmlfile import Element, fault
 
 _BODIES = {"body": ("body", "port_map"), "then_body": ("then", "then_port_map"), "else_body": ("else", "else_port_map")}
@@ -159,6 +159,8 @@ class _Level:
                 note_names(self.nodes[layer_id], names)
 
     def finish(self) -> GraphDesc:
+        if self.graph.nodes and notes.EXEC_ORDER in self.graph.nodes[0].notes:
+            settle_precisions(self.graph)
         if not self.depth:
             self._note_names_of_ends()
         if any(

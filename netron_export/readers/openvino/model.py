@@ -14,7 +14,7 @@ from netron_export.graph.limits import check_depth
 from netron_export.readers import bodies
 from netron_export.readers.builder import Builder, TensorType, best_name, drop_variable_type, note_names, worth_reading
 from netron_export.readers.openvino.recipe import recipe_of_model
-from netron_export.readers.openvino.runtime import take_kernel_facts
+from netron_export.readers.openvino.runtime import settle_precisions, take_kernel_facts
 
 _BODY_LABELS = {"If": ("then", "else"), "Loop": ("body",), "TensorIterator": ("body",)}
 
@@ -116,5 +116,6 @@ def _read_model(model: Any, depth: int) -> tuple[GraphDesc, dict[str, NodeDesc]]
 def read(source: Any) -> GraphDesc:
     model = source.get_runtime_model() if hasattr(source, "get_runtime_model") else source
     graph, _ = _read_model(model, 0)
+    settle_precisions(graph)
     graph.recipe = recipe_of_model(model)
     return graph

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import NodeDesc
-from netron_export.graph.dtypes import element_type
+from netron_export.graph.desc import GraphDesc, NodeDesc
+from netron_export.graph.dtypes import element_type, narrow_width
 
 
 def take_kernel_facts(node: NodeDesc) -> None:
@@ -24,3 +25,12 @@ def take_kernel_facts(node: NodeDesc) -> None:
             found[ours] = value
     attrs.pop("layerType", None)
     attrs.pop("outputPrecisions", None)
+
+
+def settle_precisions(graph: GraphDesc) -> None:
+    """A kernel with compressed weights reports their type, but unpacks them and computes in that of its data."""
+    for node in graph.nodes:
+        if narrow_width(node.notes.get(notes.PRECISION, "")) and len(node.inputs) > 2 and node.outputs:
+            data = node.outputs[0] if ops.op_of(node).looks_up else node.inputs[0]
+            if ops.op_of(node).weights and data.precision in ("f32", "f16", "bf16"):
+                node.notes[notes.PRECISION] = data.precision

@@ -9,7 +9,7 @@ from netron_export.display import labels
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, NodeDesc, PortDesc
 from netron_export.graph.dtypes import UNKNOWN, shape_text, type_text, value_text
-from netron_export.quantization.scheme import FLOAT, Status
+from netron_export.quantization.scheme import FLOAT, Status, has_weights
 from netron_export.reports.diff import older
 from netron_export.reports.diff.skeleton import family, plain_type, stem
 
@@ -108,7 +108,8 @@ class Pair:
 
     def _note_changes(self) -> Iterator[Change]:
         old, new = self.old.notes, self.new.notes
-        keys = list(_PLACE_NOTES)
+        # The first release gave the type of a kernel's weights for the one that it computes in.
+        keys = [key for key in _PLACE_NOTES if not (self.is_older and key == notes.PRECISION and has_weights(self.new))]
         if self.has_same_status and self.old.node_type == self.new.node_type:
             keys += [key for key in (notes.SOURCE_TYPE, notes.DOMAIN, notes.BITS) if key in old and key in new]
         for key in keys:

@@ -14,6 +14,7 @@ from netron_export.graph.desc import GraphDesc, NodeDesc, walk
 from netron_export.graph.scopes import stated_scope
 from netron_export.grouping.modules import Placement
 from netron_export.reports.diff.changes import Comparison
+from netron_export.reports.diff.kernels import compare
 from netron_export.reports.diff.pair import Change
 from netron_export.reports.diff.picture import change_text, marked_graph
 from netron_export.reports.diff.skeleton import Skeleton
@@ -79,7 +80,7 @@ class Diff:
     """
 
     def __init__(self, before: GraphDesc, after: GraphDesc) -> None:
-        self._comparison = Comparison(before, after)
+        self._comparison = compare(before, after)
         self._entries = list(_entries(self._comparison))
 
     def __bool__(self) -> bool:

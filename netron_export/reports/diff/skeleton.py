@@ -19,7 +19,7 @@ Source = tuple[int, int]
 Steps = tuple[str, ...]
 """What quantizers, and the arithmetic that comes with them, did to a tensor."""
 
-_COUNTER = re.compile(r"_[0-9]+|(?:^|(?<=/))[0-9]+$|_quant$|_compressed_matmul$")
+_COUNTER = re.compile(r"_[0-9]+|(?:^|(?<=/))[0-9]+$")
 _DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]*(?:e[-+]?[0-9]+)?|e[-+]?[0-9]+)")
 # Whether a quantizer is signed follows from the calibration data.
 _CALIBRATED = frozenset({"dtype", "output_dtype", "quant_min", "quant_max", "level_low", "level_high", "metatype"})
@@ -27,7 +27,7 @@ _CALIBRATED = frozenset({"dtype", "output_dtype", "quant_min", "quant_max", "lev
 
 def stem(name: str) -> str:
     """Return a name without its counters, which change with every conversion, and what a quantizer appended."""
-    return _COUNTER.sub("", clipped(visible(name)))
+    return _COUNTER.sub("", inserted.float_name(clipped(visible(name))))
 
 
 @lru_cache(maxsize=8192)

@@ -10,7 +10,7 @@ from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc
 from netron_export.graph.topology import Topology
 from netron_export.grouping.modules import Role, roles_of
-from netron_export.ops.inserted import is_inserted
+from netron_export.ops.inserted import float_name, is_inserted
 from netron_export.ops.record import Role as OpRole
 from netron_export.selection.patterns import Finder, Patterns
 
@@ -20,10 +20,6 @@ def _is_quantizable(node: NodeDesc) -> bool:
     op = ops.op_of(node)
     only_moves = op.role is OpRole.REARRANGE or node.node_type == "getitem"
     return not (op.is_quantizer or only_moves or is_inserted(node))
-
-
-def _float_name(node: NodeDesc) -> str:
-    return node.name.removesuffix("_compressed_matmul") if node.node_type == "MatMulNBits" else node.name
 
 
 def _roles(graph: GraphDesc) -> Iterator[Role]:
@@ -41,7 +37,7 @@ def ignorable_names(graph: GraphDesc, pattern: Patterns) -> list[str]:
         raise ExportError(
             "a compiled model has kernels, which NNCF does not know. Summarize the model before compiling."
         )
-    if not (names := [_float_name(node) for node in nodes if _is_quantizable(node)]):
+    if not (names := [float_name(node.name) for node in nodes if _is_quantizable(node)]):
         raise ExportError(
             f"{pattern!r} matches only what NNCF does not quantize. Name a layer with weights, or its module."
         )

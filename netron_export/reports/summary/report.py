@@ -20,6 +20,7 @@ from netron_export.reports.base import Report
 from netron_export.reports.summary.ignored import ignorable_names
 from netron_export.reports.summary.layers import Layer, bytes_of, distinct_weights, parameters_of, with_status
 from netron_export.reports.summary.precision_map import precision_maps
+from netron_export.reports.summary.timing import Timing
 from netron_export.selection.patterns import Patterns
 
 _SAYS_NOTHING = "False", "None", "[]", ""
@@ -125,6 +126,7 @@ class Summary(Report):
             "assumed": self._assumed,
             "runtime_precisions": _by_amount(self._precisions()),
             "time_us": self._totals.time or None,
+            **Timing(graph).to_dict(),
         }
 
     def _overview(self) -> Table:
@@ -166,6 +168,7 @@ class Summary(Report):
         recipe = [[key, value] for key, value in graph.recipe.items() if value not in _SAYS_NOTHING]
         return [
             self._overview(),
+            *(Timing(graph).tables() if self._totals.time else []),
             *self._quantization_tables(),
             _tensor_table("Inputs", interface.inputs(graph)),
             _tensor_table("Outputs", interface.outputs(graph)),

@@ -15,7 +15,11 @@ _FIRST_SCREEN = 6  # boxes, one below the other
 
 def _may_stay_plain(node: NodeDesc, titles: Titles) -> bool:
     """A colour says more than the status that most layers have, but less than a name such as ``q_proj``."""
-    is_usual = node.notes.get(notes.STATUS) == titles.commonest and notes.CHANGE not in node.notes
+    is_usual = (
+        node.notes.get(notes.STATUS) == titles.commonest
+        and notes.CHANGE not in node.notes
+        and not titles.number_text(node)
+    )
     is_told_by_colour = node.node_type.endswith("onvolution") or titles.short_name(node) is None
     return is_usual and node.node_type in safe.COLOURED_LAYERS and is_told_by_colour
 
@@ -26,7 +30,7 @@ def header(node: NodeDesc, titles: Titles, must_tell: bool) -> str:
     is_plain = not node.notes or (node.status is not None and not must_tell and _may_stay_plain(node, titles))
     title = node.node_type if is_plain else titles.layer(node, safe.HEADER_WIDTH)
     # Netron shows only what follows the last dot, and makes a pill of an input even if something feeds it.
-    name = title.replace(".", "_")
+    name = title.replace(".", "_") if title == node.node_type else safe.without_dots(title)
     return f"{name}_" if node.inputs and name == ops.INPUT else name
 
 

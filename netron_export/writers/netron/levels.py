@@ -129,7 +129,8 @@ class Levels:
         for path, level in self._levels.items():
             if path:
                 name = safe.group_title(path[-1])
-                level.title = titles.group(name, totals[path], safe.HEADER_WIDTH)
+                title = titles.group(name, totals[path], safe.HEADER_WIDTH)
+                level.title = name if title == name else safe.without_dots(title)
                 facts = totals[path].attributes() | ({} if level.title == name else {"group": name})
                 if tags:
                     facts[TAG] = tags.for_group(path, totals[path])

@@ -125,6 +125,11 @@ def port_label(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", end[-32:]) or "tensor"
 
 
+def without_dots(title: str) -> str:
+    """Netron shows only what follows the last dot. A decimal point gets one that looks the same."""
+    return re.sub(r"(?<=[0-9])\.(?=[0-9])", "\u2024", title).replace(".", "_")
+
+
 def group_title(name: str) -> str:
     """Netron shows only what follows the last dot, so ``layers.0`` would read ``0``."""
     return re.sub(r"\.([0-9]+)$", r"[\1]", name)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from netron_export import ops
+from netron_export.display.metrics import METRICS, OWN_ERROR, USERS
 from netron_export.display.repeats import collapse
 from netron_export.display.text import counted, visible
 from netron_export.display.totals import Totals
@@ -20,7 +21,7 @@ from netron_export.writers.text.terminal import BOLD, CYAN, DIM, Style
 
 _JUST_AFTER = 2.0**-24
 # Layers share a line only if all on it is equal.
-_SHOWN_NOTES = notes.STATUS, notes.CHANGE, notes.CHANGE_DETAIL, notes.TIME, notes.BACKEND
+_SHOWN_NOTES = notes.STATUS, notes.CHANGE, notes.CHANGE_DETAIL, notes.BACKEND, *[metric.key for metric in METRICS]
 _DIGITS = re.compile(r"\d+")
 
 
@@ -113,6 +114,7 @@ def _node_parts(node: NodeDesc, name: str, style: Style) -> list[str]:
     extras = [f"with {weights}" if weights else "", node.notes.get(notes.BACKEND, "")]
     if notes.TIME in node.notes:
         extras.append(f"{whole_number(node.notes[notes.TIME]):,} us")
+    extras += [metric.text(number, " ") for metric in (USERS, OWN_ERROR) if (number := metric.of(node)) is not None]
     return [*style.node(node), *map(visible, extras), style.paint(name, DIM)]
 
 
@@ -122,6 +124,7 @@ def _group_parts(totals: Totals, result: PortDesc | None, name: str, style: Styl
         sizes.append(counted(totals.parameters, "parameter"))
     if totals.changes:
         sizes.append(totals.attributes()[notes.CHANGE])
+    sizes += [f"worst {totals.number_text(metric, ' ')}" for metric in (USERS, OWN_ERROR) if metric in totals.numbers]
     if totals.time:
         sizes.append(f"{totals.time:,} us")
     return [
