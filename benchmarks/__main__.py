@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import sys
 import tempfile
+import time
 import timeit
 from pathlib import Path
 
@@ -15,9 +16,9 @@ from playwright.sync_api import Browser
 from playwright.sync_api import Error as NotDrawn
 
 from benchmarks import blame, processes
-from netron_export import save, save_for_netron
+from netron_export import GraphDesc, save, save_for_netron
 from tests import graphs
-from tests.netron.browser import BOXES, chromium, stock_netron
+from tests.netron.browser import BOXES, KEEP_EVAL, chromium, stock_netron, wait_for_picture
 
 PATIENCE_SECONDS = 90
 
@@ -41,6 +42,15 @@ def in_memory(model: Path, out: Path) -> None:
     print(f"  From an NNCF graph in memory: {ours:.2f} s. NNCF: {theirs:.2f} s. {theirs / ours:.1f}x faster")
 
 
+def page_time(browser: Browser, file: Path) -> float:
+    with browser.new_page() as page:
+        page.add_init_script(KEEP_EVAL)
+        start = time.perf_counter()
+        page.goto(file.as_uri())
+        wait_for_picture(page)
+        return time.perf_counter() - start
+
+
 def drawing(browser: Browser, model: Path, out: Path) -> None:
     def seconds(path: Path) -> tuple[float, int]:
         with stock_netron(browser, path, PATIENCE_SECONDS) as (page, took):
@@ -52,11 +62,28 @@ def drawing(browser: Browser, model: Path, out: Path) -> None:
         sorted(seconds(out / name) for _ in range(3))[1] for name in ("tiny.xml", "export.xml")
     )
     print(f"  Netron draws the export in {ours:.1f} s, as {boxes} boxes: {ours / least:.1f}x the time of a tiny file")
+    save(model, out / "page.html")
+    page_seconds = statistics.median(page_time(browser, out / "page.html") for _ in range(3))
+    print(f"    our page in {page_seconds:.1f} s: {page_seconds / ours:.1f}x as long")
     try:
         theirs, boxes = seconds(model)
         print(f"    the IR itself in {theirs:.1f} s, as {boxes} boxes: {theirs / ours:.1f}x as long")
     except NotDrawn:  # a time-out, or the page ran out of memory
         print(f"    the IR itself crashed the page or was not drawn within {PATIENCE_SECONDS} s")
+
+
+def growth(out: Path) -> None:
+    def file(graph: GraphDesc) -> Path:
+        path = out / f"{len(list(out.iterdir()))}.xml"
+        path.write_text(graphs.ir_text(graph))
+        return path
+
+    print("20,000 and 200,000 operations")
+    for name, build, each in ("chain", graphs.chain, 1), ("fan-out", graphs.fan_out, 2), ("stack", graphs.stack, 10):
+        processes.scaling(name, *[[file(build(size // each)), "-o", out / "a.xml"] for size in (20_000, 200_000)])
+    print("1,500 and 15,000 branches into a join and out of it")
+    pairs = [[file(graphs.hourglass(width, join)) for join in ("Concat", "Maximum")] for width in (1_500, 15_000)]
+    processes.scaling("diff", *[["diff", *pair] for pair in pairs])
 
 
 def main(models: list[Path], out: Path) -> None:
@@ -67,11 +94,7 @@ def main(models: list[Path], out: Path) -> None:
         processes.other_jobs(model, out)
         with chromium() as browser:
             drawing(browser, model, out)
-    print("20,000 and 200,000 operations")
-    for name, build, each in ("chain", graphs.chain, 1), ("fan-out", graphs.fan_out, 2), ("stack", graphs.stack, 10):
-        for size in 20_000, 200_000:
-            (out / f"{size}.xml").write_text(graphs.ir_text(build(size // each)))
-        processes.scaling(name, out / "20000.xml", out / "200000.xml", out)
+    growth(out)
     blame.main()
 
 

@@ -56,7 +56,7 @@ def other_jobs(model: Path, out: Path) -> None:
     (out / "edited.xml").write_text(edited, "utf-8")
     jobs: dict[str, list[object]] = {
         name: [_OURS, model, "--format", name, "-o", out / name]
-        for name in ("netron", "text", "dot", "svg", "tensorboard", "explorer")
+        for name in ("netron", "html", "text", "dot", "svg", "tensorboard", "explorer")
     }
     jobs |= {"summary": [_OURS, "summary", model], "diff": [_OURS, "diff", model, out / "edited.xml"]}
     costs = side_by_side(jobs, 5)
@@ -66,7 +66,8 @@ def other_jobs(model: Path, out: Path) -> None:
     )
 
 
-def scaling(name: str, small: Path, large: Path, out: Path) -> None:
-    less, more = side_by_side({str(path): [_OURS, path, "-o", out / "a.xml"] for path in (small, large)}, 3).values()
+def scaling(name: str, small: list[object], large: list[object]) -> None:
+    """Takes the command's words for each size."""
+    less, more = side_by_side({"small": [_OURS, *small], "large": [_OURS, *large]}, 3).values()
     ratios = f"{more.seconds / less.seconds:.1f}x the time, {more.megabytes / less.megabytes:.1f}x the memory"
     print(f"  {name}: {less}, and {more}: {ratios}")

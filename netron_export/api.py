@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from netron_export import pipeline, progress, readers
+from netron_export import pipeline, progress, questions, readers
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
 from netron_export.grouping.modes import GroupFunction
-from netron_export.options import GET_ATTRIBUTES_FN_TYPE, View, analysed, relabelled
+from netron_export.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
 from netron_export.quantization.ranges import drop_ranges
 from netron_export.reports.blame.report import Blame
+from netron_export.reports.check.report import Check
+from netron_export.reports.check.rules import rules_from
 from netron_export.reports.diff.report import Diff
 from netron_export.reports.summary.report import Summary
 from netron_export.selection.patterns import Patterns
@@ -121,18 +123,46 @@ def summarize(source: Any, *, example_input: Any = None) -> Summary:
     {'W8A8': 6}
     """
     with pipeline.bulk_work():
-        return Summary(analysed(readers.read(source, example_input)))
+        return questions.summary_of(source, example_input)
 
 
-def diff(before: Any, after: Any, *, example_input: Any = None) -> Diff:
+def diff(before: Any, after: Any, *, example_input: Any = None, only_quantization: bool = False) -> Diff:
     """Compare the topologies of any two sources. Counters in names, ids, order and learned values do not count.
+
+    With ``only_quantization``, nothing counts but statuses and schemes.
 
     >>> assert not diff("model.xml", "model.xml")
     >>> print(str(diff("model.xml", "model_int8.xml")).splitlines()[1])
     6 layers: float → W8A8
     """
     with pipeline.bulk_work():
-        return Diff(*[drop_ranges(analysed(readers.read(source, example_input))) for source in (before, after)])
+        return questions.diff_of(before, after, only_quantization, example_input)
+
+
+def check(
+    source: Any,
+    *,
+    no_float: bool = False,
+    allow: Patterns = (),
+    expect: Mapping[str, str] | None = None,
+    max_weights: int | str | None = None,
+    forbid: str | Sequence[str] = (),
+    static_shapes: bool = False,
+    example_input: Any = None,
+) -> Check:
+    """Hold any source against some rules. No rule at all, or a pattern that matches nothing, is an error.
+
+    :param no_float: no layer with weights may be ``float`` or ``unknown``, except those that match ``allow``.
+    :param expect: for each pattern, the status that its layers must have.
+    :param max_weights: the most that the weights with their scales may take: bytes, or a text such as ``"100MB"``.
+    :param forbid: operation types that must not occur.
+    :param static_shapes: no input, output or state may have a dynamic size, and no layer may make one.
+
+    >>> assert check("model_int8.xml", no_float=True, expect={"blocks": "W8A8"}, max_weights="20kB")
+    """
+    rules = rules_from(no_float, allow, expect, max_weights, forbid, static_shapes)
+    with pipeline.bulk_work():
+        return questions.check_of(source, rules, example_input)
 
 
 def blame(original: Any, quantized: Any, data: Any) -> Blame:
@@ -144,7 +174,5 @@ def blame(original: Any, quantized: Any, data: Any) -> Blame:
     >>> blame("model.xml", "model_int8.xml", "samples.npz").repair[0].keys()
     dict_keys(['name', 'output_db'])
     """
-    from netron_export.reports.blame.run import find_blame
-
     with progress.shown():
-        return find_blame(original, quantized, data)
+        return questions.blame_of(original, quantized, data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -18,6 +19,7 @@ COMMANDS = {
     "tree": "print a model in the terminal",
     "summary": "tell what a model holds, and what was quantized",
     "diff": "tell how two models differ; exit 1 if they do",
+    "check": "hold a model against rules; exit 1 if it breaks one",
     "blame": "run a float and a quantized model, and find the layers that cost accuracy",
 }
 
@@ -109,6 +111,19 @@ def _diff(parser: _Parser) -> None:
     add("after", metavar="AFTER", help="the same")
     add("-o", "--output", metavar="PICTURE", help=f"also draw the changes, {_PICTURES}")
     _report_flag(parser)
+    add("--only-quantization", action="store_true", help="report statuses and schemes alone")
+
+
+def _check(parser: _Parser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    _report_flag(parser)
+    add = parser.add_argument_group("rules").add_argument
+    add("--no-float", action="store_true", help="no layer with weights is float or unknown")
+    add("--allow", metavar="PATTERN", action="append", help="an exception to --no-float; may be repeated")
+    add("--expect", metavar="PATTERN=STATUS", action="append", help="such as layers.3=W8; may be repeated")
+    add("--max-weights", metavar="SIZE", help="the most that the weights may take, such as 100MB")
+    add("--forbid", metavar="TYPE", action="append", help="an operation type that must not occur; may be repeated")
+    add("--static-shapes", action="store_true", help="no size is dynamic")
 
 
 def _blame(parser: _Parser) -> None:
@@ -122,7 +137,7 @@ def _blame(parser: _Parser) -> None:
 
 
 _FLAGS: dict[str | None, Callable[[_Parser], None]] = {
-    None: _export, "show": _show, "tree": _tree, "summary": _summary, "diff": _diff, "blame": _blame,
+    None: _export, "show": _show, "tree": _tree, "summary": _summary, "diff": _diff, "check": _check, "blame": _blame,
 }  # fmt: skip
 
 
@@ -138,6 +153,18 @@ def parser_for(command: str | None) -> argparse.ArgumentParser:
     )
     _FLAGS[command](parser)
     return parser
+
+
+def take_command(words: list[str]) -> str | None:
+    """Remove the command from the words. A word that is no file, but close to a command, is a slip."""
+    if words and words[0] in COMMANDS:
+        return words.pop(0)
+    if words and words[0].isalpha() and not os.path.lexists(words[0]):
+        from difflib import get_close_matches
+
+        for near in get_close_matches(words[0].lower(), COMMANDS, 1):
+            raise ExportError(f"{words[0]!r} is no command and no file. Did you mean `{PROGRAM} {near}`?")
+    return None
 
 
 def parse(command: str | None, words: list[str]) -> argparse.Namespace:

@@ -19,6 +19,10 @@ class ExportError(Exception):
     """
 
 
+class NoMatchError(ExportError):
+    """A pattern means no layer. Another model of the same folder may still have one."""
+
+
 def first_line(error: BaseException) -> str:
     """Return another library's error as a phrase that fits into one of our messages."""
     lines = str(error).strip().splitlines()

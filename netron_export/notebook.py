@@ -11,11 +11,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from netron_export import pipeline, writers
+from netron_export import pipeline
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.grouping.modes import GroupFunction
 from netron_export.options import GET_ATTRIBUTES_FN_TYPE, View
+from netron_export.readers.folders import Models, several
 from netron_export.selection.patterns import Patterns
 
 VIEWERS = {"netron": "html", "tensorboard": "tensorboard", "explorer": "explorer"}  # with the format of each
@@ -35,12 +36,12 @@ def _advise_update() -> None:
         print(advice, file=sys.stderr)
 
 
-def _show_in_cell(graph: GraphDesc, kernel: Any) -> None:
+def _show_in_cell(shown: GraphDesc | Models, kernel: Any) -> None:
     from netron_export.viewers.still import still_picture
 
     display = require("IPython.display", "showing a graph in a cell", "ipython").display
     css_class = f"still-{os.urandom(8).hex()}"
-    still = still_picture(graph, css_class)
+    still = still_picture(next(iter(shown.values())) if isinstance(shown, Models) else shown, css_class)
     _advise_update()
     try:
         from netron_export.viewers.widget import widget_for
@@ -48,7 +49,7 @@ def _show_in_cell(graph: GraphDesc, kernel: Any) -> None:
         print(f'{error}. Or use save(source, "graph.html"), and open that.')
     else:
         request = kernel.get_parent() if hasattr(kernel, "get_parent") else {}
-        display(widget_for(writers.renderer("html")(graph), css_class, request))
+        display(widget_for(pipeline.page_of(shown), css_class, request))
     display(still, raw=True)
 
 
@@ -60,7 +61,16 @@ def wait_for(done: threading.Event, seconds: float = float("inf")) -> None:
             pass
 
 
-def open_in_browser(graph: GraphDesc, viewer: str, reuse_server: bool | int, advice: str = "") -> threading.Event:
+def prepared(source: Any, view: View, viewer: str, example_input: Any = None) -> GraphDesc | Models:
+    with pipeline.bulk_work():
+        if not (models := several(source)):
+            return pipeline.viewed(source, view, VIEWERS[viewer], example_input)
+        if viewer != "netron":
+            raise models.refusal(f"Only the viewer netron switches between them. For {viewer}, pass one of them")
+        return pipeline.each_viewed(models, view, VIEWERS[viewer])
+
+
+def open_in_browser(graph: Any, viewer: str, reuse_server: bool | int, advice: str = "") -> threading.Event:
     """Start a viewer, print its address and open it. The event is set once it needs this process no longer."""
     import webbrowser
 
@@ -70,7 +80,7 @@ def open_in_browser(graph: GraphDesc, viewer: str, reuse_server: bool | int, adv
         shown = launch.explorer(graph, reuse_server)
     elif viewer == "netron":
         _advise_update()
-        shown = launch.netron(graph)
+        shown = launch.netron(pipeline.page_of(graph))
     else:
         shown = launch.tensorboard(graph)
     print(f"Showing the graph at {shown.url}" + ("" if shown.done.is_set() else advice), flush=True)
@@ -111,8 +121,7 @@ def show(
     if viewer not in VIEWERS:
         raise ExportError(f"unknown viewer {viewer!r}. Use one of {', '.join(VIEWERS)}.")
     view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn, metrics)
-    with pipeline.bulk_work():
-        graph = pipeline.viewed(source, view, VIEWERS[viewer], example_input)
+    graph = prepared(source, view, viewer, example_input)
     if (kernel := _kernel()) is None:
         done = open_in_browser(graph, viewer, reuse_server, "" if viewer == "netron" else " (Ctrl-C to stop)")
         atexit.register(wait_for, done, _PATIENCE_SECONDS if viewer == "netron" else float("inf"))

@@ -72,8 +72,8 @@ class View:
         if self.metrics is not None and not isinstance(self.metrics, Mapping):
             raise ExportError(f"metrics is a {type(self.metrics).__name__}. Pass a dict from layers' names to numbers.")
 
-    def apply(self, graph: GraphDesc, always_group: bool = False) -> GraphDesc:
-        """``always_group`` is for viewers in which groups cost no clicks, so that ``auto`` groups a small graph too."""
+    def apply(self, graph: GraphDesc, groups_above: int | None = None) -> GraphDesc:
+        """With ``groups_above``, the mode ``auto`` groups any graph that has more boxes."""
         # A status needs the ranges, and the quantizers outside a cut, so it comes first.
         folded = analysed(graph)
         graph = folded if self.fold or graph.view.get("fold") else unfolded(graph, folded)
@@ -82,6 +82,7 @@ class View:
         if not self.include_fq_params:
             graph = drop_ranges(graph)
         progress.report("grouping")
-        graph = group_nodes(select(graph, self.only, self.around, self.hops), self.group, always_group)
+        graph = select(graph, self.only, self.around, self.hops)
+        graph = group_nodes(graph, self.group, groups_above is not None and len(graph.nodes) > groups_above)
         progress.report("writing")
         return graph if self.get_attributes_fn is None else relabelled(graph, self.get_attributes_fn)

@@ -50,6 +50,15 @@ def _to_standard_output(data: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
+def make_folder(name: str) -> None:
+    try:
+        os.makedirs(name, exist_ok=True)
+    except (OSError, ValueError) as error:
+        raise ExportError(
+            f"cannot make the folder {name}: {getattr(error, 'strerror', error)}. Choose another place."
+        ) from error
+
+
 def write(path: str | os.PathLike[str], data: bytes) -> None:
     """Write a file so that a failure, or a second writer, never leaves half of one."""
     name = os.fspath(path)

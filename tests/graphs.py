@@ -125,3 +125,13 @@ def masked_stack(statuses):
             x = add(f"{scope}.{part}/aten::linear/MatMul", "MatMul", x, weight)
         x = add(f"{scope}/aten::add/Add", "Add", x, mask)
     return add.end(x)
+
+
+def hourglass(width, join="Concat"):
+    """Return many branches into one join, and as many out of it."""
+    add = Sketch()
+    x = add("x", "Parameter")
+    middle = add("join", join, *[add(f"in{number}", "ReLU", x) for number in range(width)])
+    for number in range(width):
+        add(f"y{number}", "Result", add(f"out{number}", "Tanh", middle))
+    return add.graph

@@ -4,10 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 
+import numpy as np
 import pytest
 
+from tests import zoo
 from tests.conftest import ROOT
 from tests.graphs import chain, ir_text
 
@@ -77,3 +80,17 @@ def test_missing_extra_gives_its_install_line(installed, words, package):
 def test_ignored_scope_asks_for_nncf(installed):
     script = "import netron_export; netron_export.summarize('model.xml').ignored_scope('op0')"
     assert run(installed / "env/bin/python", "-c", script, cwd=installed).stderr.endswith(": pip install nncf\n")
+
+
+def test_page_and_blame_run_outside_the_checkout(installed):
+    """The frameworks are lent from this environment, behind the installed package."""
+    assert run(installed / "env/bin/netron-export", "model.xml", "-o", "page.html", cwd=installed).returncode == 0
+    assert (installed / "page.html").stat().st_size > 100_000
+    files = [zoo.saved(model, installed, name) for name, model in (("float", zoo.demo()), ("int8", zoo.demo_int8()))]
+    np.savez(installed / "samples.npz", image=np.concatenate(list(zoo.calibration_data().get_data())))
+    words = ["blame", *files, "--data", "samples.npz"]
+    assert run(installed / "env/bin/netron-export", *words, cwd=installed).stderr.count(": pip install ") == 1
+    script = (
+        f"import sys, netron_export.cli as c; sys.path.append({sysconfig.get_path('purelib')!r}); sys.exit(c.main())"
+    )
+    assert "Worst of 9 quantized" in run(installed / "env/bin/python", "-c", script, *words, cwd=installed).stdout

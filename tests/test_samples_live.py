@@ -84,12 +84,17 @@ def test_plugin_adds_a_reader_and_a_writer(tmp_path, command, netron):
 
 
 @pytest.mark.parametrize(
-    ("build", "code", "headline"), [(zoo.demo, 0, "No difference"), (zoo.demo_int8, 1, "float → W8A8")]
+    ("build", "code", "headline"),
+    [
+        (zoo.demo_int8, 0, "**Passed**\n\n### No difference"),
+        (zoo.demo, 1, "Failed, in 6 places"),
+        (lambda: zoo.quantize(zoo.build_model(3)), 1, "**Passed**\n\n### Layers: "),
+    ],
 )
 def test_workflow_step_writes_the_artifact_and_the_job_summary(build, code, headline, tmp_path, netron):
     steps = yaml.safe_load((SAMPLES / "ci" / "topology.yml").read_text())["jobs"]["topology"]["steps"]
     shutil.copytree(SAMPLES / "ci", tmp_path / "ci")
-    save(zoo.demo(), tmp_path / "ci" / "expected.xml")
+    save(zoo.demo_int8(), tmp_path / "ci" / "expected.xml")
     (tmp_path / "build").mkdir()
     zoo.saved(build(), tmp_path / "build")
     env = {
@@ -100,4 +105,5 @@ def test_workflow_step_writes_the_artifact_and_the_job_summary(build, code, head
     assert subprocess.run(shlex.split(steps[-2]["run"]), cwd=tmp_path, env=env).returncode == code
     assert headline in (tmp_path / "summary.md").read_text("utf-8")
     uploaded = sorted((tmp_path / steps[-1]["with"]["path"]).iterdir())
-    assert [path.name for path in uploaded if netron(path).nodes] == ["diff.xml", "model.netron.xml"]
+    assert [path.name for path in uploaded] == ["diff.html", "expected.xml", "model.html"]
+    assert "head.fc" in netron(uploaded[1]).names()

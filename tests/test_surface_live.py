@@ -47,6 +47,7 @@ def surface():
     yield from keys(netron_export.summarize(zoo.demo_int8()).to_dict(), "summary JSON:")
     yield from keys(netron_export.diff(zoo.demo(), zoo.quantize(zoo.build_model(blocks=3))).to_dict(), "diff JSON:")
     yield from keys(netron_export.blame(zoo.demo(), zoo.demo_int8(), zoo.calibration_data()).to_dict(), "blame JSON:")
+    yield from keys(netron_export.check(zoo.demo(), no_float=True).to_dict(), "check JSON:")
 
 
 def test_public_surface_is_the_pinned_one():

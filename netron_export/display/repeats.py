@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 
 _NUMBER = re.compile(r"([0-9]{1,18})")
-_LISTED_RUNS = 4
+_MOST_NUMBERS = 32  # in one name
+
+_Parts = list[str]
+"""A name, split into the texts between its numbers and those numbers."""
 
 
 def number_ranges(numbers: Iterable[int]) -> str:
@@ -17,22 +21,44 @@ def number_ranges(numbers: Iterable[int]) -> str:
             runs[-1][1] = number
         else:
             runs.append([number, number])
-    if len(runs) > _LISTED_RUNS:
-        return "*"
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
 
 
-def collapse(names: Iterable[str]) -> list[tuple[str, int]]:
-    """Return each family of names as one, such as ``layers.{0-31}.mlp``, with the number of its members."""
-    families: dict[tuple[str, ...], list[list[str]]] = {}
+def _columns(members: list[_Parts]) -> list[set[str]]:
+    return [set(column) for column in zip(*members, strict=True)]
+
+
+def _exact_families(members: list[_Parts]) -> list[list[_Parts]]:
+    """Split a family until each part has every combination of its numbers, so that its name means no other."""
+    columns = _columns(members)
+    if math.prod(map(len, columns)) == len(set(map(tuple, members))):
+        return [members]
+    first = next(at for at, column in enumerate(columns) if len(column) > 1)
+    by_number: dict[str, list[_Parts]] = {}
+    for parts in members:
+        by_number.setdefault(parts[first], []).append(parts)
+    by_rest: dict[frozenset[tuple[str, ...]], list[_Parts]] = {}
+    for same_number in by_number.values():
+        for family in _exact_families(same_number):
+            by_rest.setdefault(frozenset(tuple(parts[first + 1 :]) for parts in family), []).extend(family)
+    return list(by_rest.values())
+
+
+def _family_name(members: list[_Parts]) -> str:
+    return "".join(
+        next(iter(column)) if len(column) == 1 else f"{{{number_ranges(map(int, column))}}}"
+        for column in _columns(members)
+    )
+
+
+def collapse(names: Iterable[str], exact: bool = True) -> list[tuple[str, int]]:
+    """Return each family of names as one, such as ``layers.{0-31}.mlp``, with the number of its members.
+
+    Without ``exact``, a name with several ranges may also stand for combinations that do not occur.
+    """
+    families: dict[tuple[str, ...], list[_Parts]] = {}
     for name in names:
-        parts = _NUMBER.split(name)
+        parts = _NUMBER.split(name, _MOST_NUMBERS)
         families.setdefault(tuple(parts[::2]), []).append(parts)
-    collapsed = []
-    for members in families.values():
-        columns = [set(column) for column in zip(*members, strict=True)]
-        text = "".join(
-            next(iter(column)) if len(column) == 1 else f"{{{number_ranges(map(int, column))}}}" for column in columns
-        )
-        collapsed.append((text, len(members)))
-    return collapsed
+    found = [part for family in families.values() for part in (_exact_families(family) if exact else [family])]
+    return [(_family_name(members), len(members)) for members in found]

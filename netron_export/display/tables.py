@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from netron_export.display.colours import known_status_colour
 from netron_export.display.repeats import collapse
-from netron_export.display.text import markdown, times, visible
+from netron_export.display.text import clipped, markdown, times, visible
 
 _WIDEST_COLUMN = 48
-_LISTED = 25
+_LISTED, _LONGEST_NAME = 25, 400
 
 
 class Table(NamedTuple):
@@ -59,7 +59,11 @@ def name_rows(named: Iterable[tuple[str, str]]) -> list[list[str]]:
     by_fact: dict[str, list[str]] = {}
     for name, fact in pairs:
         by_fact.setdefault(fact, []).append(name)
-    rows = [[name, times(fact, count)] for fact, names in by_fact.items() for name, count in collapse(names)]
+    rows = [
+        [clipped(name, _LONGEST_NAME), times(fact, count)]
+        for fact, names in by_fact.items()
+        for name, count in collapse(names)
+    ]
     if len(rows) > _LISTED:
         rows[_LISTED:] = [[f"and {len(rows) - _LISTED} more; the JSON has all", ""]]
     return rows

@@ -10,6 +10,7 @@ STATUS = "quantization"
 WEIGHT_TYPE = "weight_type"
 NUMBER_FORMAT = "number_format"  # only where the weight's type does not say it
 SCALE_TYPE = "scale_type"
+PER_TENSOR = "per_tensor"
 LEVELS = "weight_levels"
 FORMULA = "decompression"  # only where it is not (q - z) * s
 ORIGIN = "scheme_from"  # what told the scheme, where it was not a plain chain
@@ -23,6 +24,7 @@ OF_STATUS = frozenset(
         WEIGHT_TYPE,
         NUMBER_FORMAT,
         SCALE_TYPE,
+        PER_TENSOR,
         LEVELS,
         FORMULA,
         ORIGIN,

@@ -14,6 +14,8 @@ from netron_export.quantization.quantizers import declared_group_size, quantizer
 from netron_export.quantization.scheme import CODEBOOK, INT, format_of
 from netron_export.quantization.stored import Operands, Stored, is_matrix
 
+_TWO_SCALES = "two scales"
+
 
 def _largest(operands: Operands) -> str:
     return max(operands, key=lambda port_id: (operands[port_id].count, operands[port_id].bits))
@@ -127,6 +129,7 @@ def _quantized(node: NodeDesc, operands: Operands) -> Stored | None:
         group_size=declared_group_size(node, node.outputs[0].shape) or new.scheme.group_size,
         symmetric=_is_symmetric(new, node, op.role, operands),
         scale_type=operands["1"].precision if has_scale else new.scheme.scale_type,
+        per_tensor=operands["1"].count == 1 if "1" in operands else new.scheme.per_tensor,
         levels=whole_number(node.attrs.get("levels")),
         origin=node.node_type if notes.BITS in node.notes or node.node_type.endswith("_lora") else new.scheme.origin,
     )
@@ -177,6 +180,16 @@ def _with_step(formula: str, step: str) -> str:
     return ", ".join(filter(None, (formula, step)))
 
 
+def _learn_scale(new: Stored, scale: Stored) -> None:
+    scheme, formula = new.scheme, new.scheme.formula
+    if scheme.symmetric is None and scheme.number_format == INT and new.precision[0] == "u" and not new.assumed:
+        formula = _with_step(formula, "no zero point")
+    if scale.is_scaled:  # as in NVFP4
+        formula = _with_step(formula, _TWO_SCALES)
+    symmetric = scheme.symmetric is not False
+    new.learn(symmetric=symmetric, scale_type=scale.precision, per_tensor=scale.count == 1, formula=formula)
+
+
 def _scaled(node: NodeDesc, operands: Operands) -> Stored | None:
     main = _largest(operands)
     new, scale = _decompressing(operands, main), _other_port(operands, main)
@@ -185,7 +198,9 @@ def _scaled(node: NodeDesc, operands: Operands) -> Stored | None:
     if scale is not None and not new.is_scaled:
         shapes = {port.port_id: port.shape for port in node.inputs}
         new.shared_axis = _shared_axis(shapes[main], shapes[scale])
-        new.learn(symmetric=new.scheme.symmetric is not False, scale_type=operands[scale].precision)
+        _learn_scale(new, operands[scale])
+    elif scale is not None:
+        new.learn(formula=_with_step(new.scheme.formula, _TWO_SCALES))
     if node.node_type == "Divide":
         new.learn(formula=_with_step(new.scheme.formula, "q / s" if main == "0" else "s / q"))
     new.is_scaled = True

@@ -38,6 +38,8 @@ class Scheme:
     group_size: int = 0
     symmetric: bool | None = None
     scale_type: str = ""
+    per_tensor: bool = False
+    """One scale serves the whole weight."""
     levels: int = 0
     """Of a fake quantizer."""
     formula: str = ""
@@ -98,6 +100,7 @@ def _scheme_notes(weights: Scheme) -> dict[str, object]:
         notes.GROUP_SIZE: weights.group_size,
         notes.SYMMETRIC: weights.symmetric is not None and str(weights.symmetric).lower(),
         notes.SCALE_TYPE: weights.scale_type,
+        notes.PER_TENSOR: weights.per_tensor and "true",
         notes.LEVELS: weights.levels,
         notes.FORMULA: weights.formula,
         notes.ORIGIN: weights.origin,
@@ -130,6 +133,7 @@ def _parsed_scheme(words: re.Match[str], found: Mapping[str, str]) -> Scheme:
         group_size=whole_number(words["group"]),
         symmetric=_TRUTH.get(found.get(notes.SYMMETRIC, "")),
         scale_type=found.get(notes.SCALE_TYPE, ""),
+        per_tensor=notes.PER_TENSOR in found,
         levels=whole_number(found.get(notes.LEVELS)),
         formula=found.get(notes.FORMULA, ""),
         origin=found.get(notes.ORIGIN, ""),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from netron_export.graph.desc import Constant, Dim, PortDesc
@@ -18,6 +19,12 @@ def _scheme_of_type(precision: str) -> Scheme:
     if precision not in _NARROW and (bits := narrow_width(precision)):
         _NARROW[precision] = Scheme(bits=bits, stored_as=precision, number_format=format_of(precision))
     return _NARROW.get(precision, _IN_FLOAT)
+
+
+@lru_cache(maxsize=1024)
+def _changed(scheme: Scheme, **facts: Any) -> Scheme:
+    """A model has thousands of weights, but only a few schemes."""
+    return replace(scheme, **facts)
 
 
 def is_matrix(shape: Sequence[Dim]) -> bool:
@@ -59,7 +66,7 @@ class Stored:
         )  # fmt: skip
 
     def learn(self, **facts: Any) -> None:
-        self.scheme = replace(self.scheme, **facts)
+        self.scheme = _changed(self.scheme, **facts)
 
     @property
     def bits(self) -> int:

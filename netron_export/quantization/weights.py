@@ -53,7 +53,8 @@ def _apply_own_scales(weights: list[tuple[PortDesc, Stored]], node: NodeDesc, op
         stored.learn(symmetric=zero_points[0].constant.zero if zero_points else True)
         if scales:
             group_size = stored.scheme.group_size or _group_size(stored.shape or port.shape, scales[0].shape)
-            stored.learn(scale_type=operands[scales[0].port_id].precision, group_size=group_size)
+            scale = operands[scales[0].port_id]
+            stored.learn(scale_type=scale.precision, per_tensor=scale.count == 1, group_size=group_size)
     _, first = weights[0]
     first.overhead = first.overhead or sum(
         other.size for other in (*[operands[p.port_id] for p in scales], *zero_points)

@@ -10,12 +10,13 @@ from typing import Any
 from netron_export import plugins
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc
-from netron_export.readers import files, user_graph
-from netron_export.readers.nncf import graph as nncf_graph
+from netron_export.readers import files, folders, user_graph
 
 
 def framework_reader(source: object) -> str | None:
     """Tell by the names of the source's classes, so that no framework is imported to ask."""
+    if hasattr(source, "get_all_nodes") and hasattr(source, "get_input_edges"):
+        return "nncf.graph"
     classes = {f"{cls.__module__.partition('.')[0]}.{cls.__name__}" for cls in type(source).__mro__}
     if classes & {"openvino.Model", "openvino.CompiledModel"}:
         return "openvino.model"
@@ -41,14 +42,14 @@ def _from_plugin(source: object) -> GraphDesc | None:
 def read(source: Any, example_input: Any = None) -> GraphDesc:
     if isinstance(source, GraphDesc):
         return user_graph.read(source)
+    if isinstance(source, folders.Models):
+        raise source.refusal("Pass one of them")
     if isinstance(source, str | os.PathLike):
         if not os.fspath(source) or "\0" in os.fspath(source):
             raise ExportError(f"{os.fspath(source)!r} is not a path. Name a model's file or folder.")
-        path = files.model_file(Path(source))
+        path = folders.model_file(Path(source))
         is_ours = path.suffix.lower() in files.SUFFIXES or str(path) == "-"
         return (None if is_ours else _from_plugin(path)) or files.read(path)
-    if hasattr(source, "get_all_nodes") and hasattr(source, "get_input_edges"):
-        return nncf_graph.read(source)
     if reader := framework_reader(source):
         module = import_module(f"{__name__}.{reader}")
         graph: GraphDesc = module.read(source, example_input) if reader == "torch.objects" else module.read(source)

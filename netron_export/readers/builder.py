@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from netron_export import ops
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Dim, EdgeDesc, GraphDesc, NodeDesc, PortDesc
-from netron_export.graph.dtypes import INDEX_TYPES, UNKNOWN, elements
+from netron_export.graph.dtypes import INDEX_TYPES, UNKNOWN, dimension, element_type, elements
 from netron_export.graph.limits import check_operations
 from netron_export.ops.spelling import spell
 
@@ -44,11 +44,16 @@ def note_names(end: NodeDesc, names: Iterable[str]) -> None:
         end.notes[notes.NAMES] = ",".join(given)
 
 
-def drop_variable_type(attrs: dict[str, str]) -> dict[str, str]:
-    """A ReadValue repeats its output's type, and a model in memory spells that differently from its file."""
-    attrs.pop("variable_type", None)
-    attrs.pop("variable_shape", None)
-    return attrs
+def drop_usual_variable_type(node: NodeDesc) -> None:
+    """A ReadValue declares its state's type and shape, which is worth keeping only where its output has others."""
+    kind, shape = node.attrs.pop("variable_type", "dynamic"), node.attrs.pop("variable_shape", "...")
+    for output in node.outputs[:1]:
+        if kind != "dynamic" and element_type(kind) != output.precision:
+            node.attrs["variable_type"] = element_type(kind)
+        if shape not in ("...", "") and tuple(dimension(dim.strip()) for dim in shape.split(",")) != tuple(
+            output.shape
+        ):
+            node.attrs["variable_shape"] = shape
 
 
 def graph_name(name: str | None) -> str:

@@ -1,4 +1,4 @@
-"""Sources that are paths: which file is meant, and which reader takes it."""
+"""Sources that are files: which reader takes each, or why none can."""
 
 from __future__ import annotations
 
@@ -10,58 +10,37 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from netron_export.display.text import first_few
 from netron_export.errors import ExportError
 from netron_export.graph import limits
 from netron_export.graph.desc import GraphDesc
 
 SUFFIXES = {".xml": None, ".onnx": "onnx.model", ".pt2": "torch.pt2"}
 
-_LISTED = 12
 _UNSUPPORTED = {
     ".bin": "this is the .bin with the weights. Pass the .xml file beside it.",
-    ".pte": "a .pte file keeps no graph of its delegates. Pass the lowered ExecuTorch program from Python.",
+    ".pte": "this is an ExecuTorch .pte file, which keeps no graph of its delegates. "
+    "Pass the lowered program from Python, or the .pt2 file that it was made from.",
+    ".tflite": "this is a TensorFlow Lite (.tflite) model. Convert it with `ovc model.tflite`, and pass that .xml.",
+    ".ort": "this is ONNX Runtime's own .ort format. Pass the .onnx file that it was converted from.",
+    ".gguf": "this is a GGUF file, which has weights but no graph. Export the model with Optimum, as an IR.",
     **dict.fromkeys(
         (".pt", ".pth", ".safetensors"),
         "this is a checkpoint, not a graph. Pass the nn.Module with example_input=, or a .pt2 file.",
     ),
 }
+# For such a file under another name, or on standard input.
+_SIGNATURES = {".gguf": rb"GGUF", ".tflite": rb"....TFL3", ".ort": rb"....ORTM", ".pte": rb"....ET[0-9]{2}"}
 
 
 def _refuse_stand_in(head: bytes) -> None:
-    """Name the things that a failed download leaves in a model's place."""
+    """Name other formats, and the things that a failed download leaves in a model's place."""
+    for suffix, signature in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            raise ExportError(_UNSUPPORTED[suffix])
     if head.startswith(b"version https://git-lfs"):
         raise ExportError("this is a Git LFS pointer, not the model. Run `git lfs pull` to fetch the real file.")
     if re.match(rb"(?is)[\s\xef\xbb\xbf]*(?:<\?xml[^>]*>\s*)?(?:<!--.*?-->\s*)?<(?:!doctype html|html[\s>])", head):
         raise ExportError("this is a web page (HTML), not a model. Download the raw file instead.")
-
-
-def _is_model(path: Path) -> bool:
-    if path.name.startswith(".") or path.suffix.lower() not in SUFFIXES or not path.is_file():
-        return False
-    if path.suffix.lower() != ".xml":
-        return True
-    with path.open("rb") as file:
-        head = file.read(4096).replace(b"\0", b"")
-    return head.startswith(b"version https://git-lfs") or bool(re.search(rb"<net[\s>](?![^>]*netron_export=)", head))
-
-
-def model_file(path: Path) -> Path:
-    """Return the path itself, or for a folder the one model in it."""
-    try:
-        if str(path) == "-" or not path.is_dir():
-            return path
-        found = sorted(filter(_is_model, path.iterdir())) or sorted(filter(_is_model, path.glob("*/*")))
-    except OSError as error:
-        raise ExportError(f"{path}: {error.strerror}. Check the path and its permissions.") from error
-    # Optimum puts the tokenizer beside the model, as IR files too.
-    models = [file for file in found if not re.fullmatch(r"openvino_(de)?tokenizer", file.stem)] or found
-    if not models:
-        raise ExportError(f"{path}: this folder has no model. Pass an .xml, .onnx or .pt2 file.")
-    if len(models) > 1:
-        listed = ", ".join(first_few([str(file.relative_to(path)) for file in models], _LISTED))
-        raise ExportError(f"{path}: this folder has {len(models)} models. Pass one of them: {listed}")
-    return models[0]
 
 
 def _read_xml(stream: IO[bytes], path: Path | None) -> GraphDesc:
@@ -94,6 +73,8 @@ def read(path: Path) -> GraphDesc:
     label = "standard input" if str(path) == "-" else str(path)
     try:
         if str(path) == "-":
+            if sys.stdin is None:
+                raise ExportError("it is closed. Pipe a model into it, or name a file.")
             return _read_xml(sys.stdin.buffer, None)
         with path.open("rb") as file:
             if suffix in _UNSUPPORTED:

@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from netron_export.display.tables import Table
+from netron_export.display.text import visible
+
+_REPR_LENGTH = 230  # pytest cuts a longer repr in the middle
+
+
+def short_repr(sentences: Iterable[str]) -> str:
+    """Return what a failed assertion is to print."""
+    text = visible(". ".join(sentences))
+    return f"<{text[:_REPR_LENGTH]}...>" if len(text) > _REPR_LENGTH else f"<{text}>"
 
 
 class Report:

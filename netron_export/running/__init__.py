@@ -9,7 +9,7 @@ from typing import Any
 
 from netron_export import readers
 from netron_export.errors import ExportError
-from netron_export.readers.files import model_file
+from netron_export.readers.folders import model_file
 from netron_export.running.base import Runtime
 
 _CONVERT = "Convert it with openvino.convert_model(...) or torch.onnx.export(...), and quantize that."

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 
 from netron_export.display.text import clipped
-from netron_export.errors import ExportError
+from netron_export.errors import ExportError, NoMatchError
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path, walk
 from netron_export.graph.topology import Topology
 from netron_export.grouping.modes import group_nodes, module_paths
@@ -90,12 +90,12 @@ class Finder:
         if expression := syntax.expression_test(pattern):
             yield self._where(lambda node: expression(node.name))
 
-    def _no_match(self, pattern: str) -> ExportError:
+    def _no_match(self, pattern: str) -> NoMatchError:
         from difflib import get_close_matches
 
         if syntax.is_status(pattern):
             statuses = ", ".join(sorted({node.status.text for node in self.nodes if node.status})) or "none"
-            return ExportError(f"nothing matches {pattern!r}. The statuses in this model are: {statuses}")
+            return NoMatchError(f"nothing matches {pattern!r}. The statuses in this model are: {statuses}")
         names = {node.name for node in self.nodes}
         names.update(path_text(path[:depth]) for path in set(self.modules) for depth in range(1, len(path) + 1))
         # People type the end of a long name, so compare ends of as many parts as the pattern has.
@@ -105,7 +105,7 @@ class Finder:
             ends.setdefault(".".join(syntax.dotted(name).strip(".").split(".")[-parts:])[-200:], name)
         nearest = get_close_matches(syntax.dotted(pattern).strip(".")[-200:], list(ends)[:_COMPARED_NAMES], 3, 0)
         offer = ", ".join(clipped(ends[end], 150) for end in nearest)
-        return ExportError(
+        return NoMatchError(
             f"nothing matches {pattern!r}. " + (f"The nearest names are: {offer}" if offer else "The graph is empty.")
         )
 

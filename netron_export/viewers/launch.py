@@ -34,8 +34,8 @@ def _secret() -> str:
     return secrets.token_hex(12)
 
 
-def netron(graph: GraphDesc) -> Shown:
-    page, path = writers.renderer("html")(graph), f"/{_secret()}/"
+def netron(page: bytes) -> Shown:
+    path = f"/{_secret()}/"
     return Shown(server.address() + path, server.serve(path, lambda: page, "text/html; charset=utf-8"))
 
 
@@ -83,6 +83,6 @@ def tensorboard(graph: GraphDesc) -> Shown:
     """Each graph gets a server of its own: one that is running finds a new run late, and shows an old one till then."""
     board: Any = require("tensorboard.program", "showing TensorBoard").TensorBoard()
     logs = tempfile.mkdtemp(dir=_tensorboard_runs().name)
-    pipeline.write(graph, str(Path(logs) / "graph"), "tensorboard")
+    pipeline.write(writers.renderer("tensorboard")(graph), str(Path(logs) / "graph"), "tensorboard")
     board.configure(["", "--logdir", logs, "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"])
     return Shown(f"{board.launch()}#graphs&run=graph", threading.Event())

@@ -18,12 +18,13 @@ class Format(NamedTuple):
     module: str
     function: str = "render"
     has_depth: bool = False
-    always_groups: bool = True
+    groups_above: int | None = 0
+    """The boxes above which ``auto`` groups, if sooner than in stock Netron, where each group costs a click."""
 
 
 FORMATS = {
-    "netron": Format(".xml", "writers.netron.printer", always_groups=False),
-    "html": Format(".html", "page.document", always_groups=False),
+    "netron": Format(".xml", "writers.netron.printer", groups_above=None),
+    "html": Format(".html", "page.document", groups_above=200),
     "text": Format(".txt", "writers.text.views", has_depth=True),
     "dot": Format(".dot", "writers.dot", has_depth=True),
     "svg": Format(".svg", "writers.dot", "render_svg", has_depth=True),
@@ -32,6 +33,10 @@ FORMATS = {
     "explorer": Format(".json", "writers.explorer"),
 }
 _BY_SUFFIX = {spec.suffix: name for name, spec in FORMATS.items() if spec.suffix} | {".gv": "dot", ".htm": "html"}
+
+
+def names_a_file(path: str) -> bool:
+    return path in STANDARD_OUTPUT or os.path.splitext(path)[1].lower() in _BY_SUFFIX
 
 
 def format_of(path: str, name: str | None) -> str:

@@ -1,5 +1,5 @@
 # Copy this to .github/workflows/, and check_topology.sh to ci/.
-# To accept a change, commit the artifact's model.netron.xml as ci/expected.xml.
+# To accept a change, commit the artifact's expected.xml to ci/. Its .html files open in any browser.
 name: topology
 on: pull_request
 permissions:
@@ -16,8 +16,8 @@ jobs:
       - name: Install and build
         # Your own steps: requirements.txt names netron-export, and the script writes build/model.xml.
         run: pip install -r requirements.txt && python build_model.py
-      - name: Compare the topology
-        run: bash ci/check_topology.sh build/model.xml ci/expected.xml topology
+      - name: Check the rules, and compare the topology
+        run: bash ci/check_topology.sh build/model.xml ci/expected.xml topology --no-float --max-weights 500MB
       - uses: actions/upload-artifact@v4
         if: always()
         with:

@@ -170,3 +170,13 @@ def test_colour_leads_down_to_the_worst_layer_and_the_list_goes_there(browser, e
         page.get_by_text("layers.20.down_proj").first.click()
         assert_centred(page, DOWN(20))
         assert fill(page, DOWN(20)) == worst
+
+
+def test_page_of_a_folder_switches_between_its_models(browser, export, tmp_path):
+    for source in saved.DEMO_INT8, saved.STATEFUL:
+        (tmp_path / source.name).write_bytes(source.read_bytes())
+    with opened(browser, export(tmp_path, ".html")) as page:
+        box(page, "head.fc").wait_for()
+        page.locator("select").select_option("stateful")
+        box(page, "sum").wait_for()
+        assert box(page, "head.fc").count() == 0

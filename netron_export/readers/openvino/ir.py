@@ -14,7 +14,7 @@ from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
 from netron_export.graph.limits import check_depth, check_operations
 from netron_export.ops.spelling import spell
 from netron_export.readers import bodies
-from netron_export.readers.builder import best_name, drop_variable_type, graph_name, note_names
+from netron_export.readers.builder import best_name, drop_usual_variable_type, graph_name, note_names
 from netron_export.readers.openvino.ir_weights import Bin, attach_blobs
 from netron_export.readers.openvino.recipe import recipe_of_file
 from netron_export.readers.openvino.runtime import settle_precisions, take_kernel_facts
@@ -101,7 +101,7 @@ class _Level:
             elif node_type == ops.INPUT:
                 _take_declared_type(node)
             elif node_type == "ReadValue":
-                drop_variable_type(attrs)
+                drop_usual_variable_type(node)
             if "execOrder" in attrs:
                 take_kernel_facts(node)
             if rest is not None:

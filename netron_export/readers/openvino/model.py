@@ -12,7 +12,14 @@ from netron_export.graph.desc import UNRANKED, Constant, GraphDesc, NodeDesc
 from netron_export.graph.dtypes import dimension, element_type
 from netron_export.graph.limits import check_depth
 from netron_export.readers import bodies
-from netron_export.readers.builder import Builder, TensorType, best_name, drop_variable_type, note_names, worth_reading
+from netron_export.readers.builder import (
+    Builder,
+    TensorType,
+    best_name,
+    drop_usual_variable_type,
+    note_names,
+    worth_reading,
+)
 from netron_export.readers.openvino.recipe import recipe_of_model
 from netron_export.readers.openvino.runtime import settle_precisions, take_kernel_facts
 
@@ -46,7 +53,7 @@ def _attributes(op: Any, operation: str) -> dict[str, str]:
     if operation in ("Constant", "Parameter", "Result", *_BODY_LABELS):
         return {}
     try:
-        return drop_variable_type({key: _value_text(value) for key, value in op.get_attributes().items()})
+        return {key: _value_text(value) for key, value in op.get_attributes().items()}
     except (RuntimeError, TypeError):  # a custom operation with an attribute that has no Python form
         return {}
 
@@ -89,6 +96,8 @@ def _add_op(builder: Builder, op: Any, operands: int) -> NodeDesc:
         node.notes[notes.BACKEND] = info["affinity"].astype(str)
     if is_kernel:
         take_kernel_facts(node)
+    elif operation == "ReadValue":
+        drop_usual_variable_type(node)
     elif operation == "Constant" and worth_reading(outputs[0].precision, outputs[0].shape):
         node.outputs[0].constant = Constant(node.name, node.node_id, tuple(op.get_data().reshape(-1).tolist()))
     return node

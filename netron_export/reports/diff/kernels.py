@@ -62,7 +62,7 @@ class KernelComparison(Comparison):
         self.old = self.new = source
         self.is_body = self.is_older = False
         self.forth, self.added, self.removed, self.following, self.bodies = {}, [], [], 0, {}
-        self.changed = {}
+        self.changed, self.options = {}, []
         quantized = [
             (at, node.status) for at, node in enumerate(source.nodes) if node.status and node.status.is_quantized
         ]

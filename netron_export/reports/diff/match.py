@@ -15,6 +15,8 @@ from netron_export.reports.diff.skeleton import Skeleton, family
 
 Keys = Sequence[Hashable]
 
+_WIDE = 32  # looking past a layer with more edges, from each of its neighbours, would take quadratic time
+
 
 def _forward(side: Skeleton, labels: Keys) -> list[int]:
     hashes = [0] * len(labels)
@@ -45,9 +47,10 @@ class _Likeness:
             hash((
                 node.node_type, frozenset(attributes.items()),
                 node.notes.get(notes.OUTER_INPUT), node.notes.get(notes.OUTER_OUTPUT),
+                *side.tensor_names.get(at, ())[:1],
                 *[(tuple(port.shape), with_values and port.constant.value) for port in node.inputs if port.constant],
             ))
-            for node, attributes in zip(nodes, side.attributes, strict=True)
+            for at, (node, attributes) in enumerate(zip(nodes, side.attributes, strict=True))
         ]  # fmt: skip
         self.described = list(zip(self.named, self.settings, strict=True))
         whole = [
@@ -124,8 +127,9 @@ class _Matcher:
         if reach == 1:
             return [((link, keys[other]), other) for link, other in (*before, *after)]
         # Past one layer that the other graph may not have.
-        upstream = {p for _, near in before for p in (near, *[p for p, _ in side.feeds[near].values()])}
-        downstream = {user for _, near in after for user in (near, *[user for user, _, _ in side.users[near]])}
+        upstream, downstream = {near for _, near in before}, {near for _, near in after}
+        upstream |= {p for near in upstream if len(side.feeds[near]) <= _WIDE for p, _ in side.feeds[near].values()}
+        downstream |= {user for near in downstream if len(side.users[near]) <= _WIDE for user, _, _ in side.users[near]}
         return [
             ((way, keys[o]), o)
             for way, others in enumerate((upstream, downstream))

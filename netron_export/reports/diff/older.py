@@ -19,6 +19,8 @@ _READ_ALIKE = frozenset(
     "EmbeddingBagPackedSum EmbeddingSegmentsSum Embedding embedding_bag".split()
 )
 
+UNRECORDED_ATTRIBUTES = "variable_type", "variable_shape"
+
 
 def is_beyond(node: NodeDesc) -> bool:
     """Whether that version could not tell this layer's status and constants."""

@@ -8,12 +8,11 @@ from typing import NamedTuple
 from netron_export.display import labels
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, NodeDesc, PortDesc
-from netron_export.graph.dtypes import UNKNOWN, shape_text, type_text, value_text
+from netron_export.graph.dtypes import UNKNOWN, elements, shape_text, type_text, value_text
 from netron_export.quantization.scheme import FLOAT, Status, has_weights
-from netron_export.reports.diff import older
-from netron_export.reports.diff.skeleton import family, plain_type, stem
-
-NONE = "none"
+from netron_export.reports.diff import older, schemes
+from netron_export.reports.diff.schemes import NONE
+from netron_export.reports.diff.skeleton import family, operand_ids, plain_type, stem
 
 _PLACE_NOTES = notes.OUTER_INPUT, notes.OUTER_OUTPUT, notes.SLICING, notes.PURPOSE, notes.BACKEND, notes.PRECISION
 
@@ -44,6 +43,11 @@ def _constant_text(port: PortDesc | None) -> str:
     if port is None:
         return NONE
     return f"constant {type_text(port)}" if port.constant else "unconnected"
+
+
+def _ports_by_operand(node: NodeDesc) -> dict[str, PortDesc]:
+    renumbered = operand_ids(node)
+    return {renumbered.get(port.port_id, port.port_id): port for port in node.inputs}
 
 
 class Pair:
@@ -91,7 +95,7 @@ class Pair:
         # The first release kept calibrated numbers of PyTorch and TVM among the attributes.
         only_shared = self.is_older and (_is_foreign(self.new) or "params" in mine | theirs)
         keys = mine.keys() & theirs.keys() if only_shared else mine.keys() | theirs.keys()
-        for key in sorted(keys - {"metatype"}):
+        for key in sorted(keys - {"metatype", *(older.UNRECORDED_ATTRIBUTES if self.is_older else ())}):
             if mine.get(key) != theirs.get(key):
                 yield Change(key, mine.get(key, NONE), theirs.get(key, NONE))
 
@@ -99,12 +103,15 @@ class Pair:
         was, now = self.statuses
         if not self.has_same_status:
             yield Change(notes.STATUS, _status_text(was, now), _status_text(now, was))
-        elif was and now and was.weights and now.weights:
-            if was.activation_bits != now.activation_bits:
-                yield Change(notes.ACTIVATION_BITS, str(was.activation_bits or NONE), str(now.activation_bits or NONE))
-            # Only one side may know it: a file has no zero points to look at.
-            if {was.weights.symmetric, now.weights.symmetric} == {True, False}:
-                yield Change(notes.SYMMETRIC, str(was.weights.symmetric).lower(), str(now.weights.symmetric).lower())
+        elif was and now and was.activation_bits != now.activation_bits:
+            yield Change(notes.ACTIVATION_BITS, str(was.activation_bits or NONE), str(now.activation_bits or NONE))
+        yield from self._scheme_changes()
+
+    def _scheme_changes(self) -> list[Change]:
+        was, now = self.statuses
+        if not (was and now and was.weights and now.weights):
+            return []
+        return [Change(*part) for part in schemes.differing_parts(was.weights, now.weights)]
 
     def _note_changes(self) -> Iterator[Change]:
         old, new = self.old.notes, self.new.notes
@@ -120,9 +127,10 @@ class Pair:
             yield Change(notes.BACK_EDGE_TO, *targets)
 
     def ports(self) -> Iterator[tuple[str, PortDesc | None, PortDesc | None]]:
-        old_ports, new_ports = {p.port_id: p for p in self.old.inputs}, {p.port_id: p for p in self.new.inputs}
-        for port_id in sorted(old_ports.keys() | new_ports.keys(), key=int):
-            yield port_id, old_ports.get(port_id), new_ports.get(port_id)
+        """Yield the inputs that have the same job, under their key in a skeleton's ``feeds``."""
+        old_ports, new_ports = _ports_by_operand(self.old), _ports_by_operand(self.new)
+        for operand in sorted(old_ports.keys() | new_ports.keys(), key=int):
+            yield operand, old_ports.get(operand), new_ports.get(operand)
 
     def constant_changes(self, port_id: str, was: PortDesc | None, now: PortDesc | None) -> Iterator[Change]:
         """Compare two inputs without an edge: by value where both have one, and else by type."""
@@ -135,15 +143,23 @@ class Pair:
         old_value, new_value = value_text(was), value_text(now)
         if old_value and new_value and old_value != new_value:
             yield Change(labels.value_key(self.new, now), old_value, new_value)
-        elif self.differ(was, now):
-            yield from self._type_changes(f"input {port_id}", was, now)
+        elif self.differ(was, now) and not self._is_only_laid_out_anew(was, now):
+            yield from self._type_changes(f"input {port_id}", was, now, self._is_stored_by_scheme(now))
+
+    def _is_only_laid_out_anew(self, was: PortDesc, now: PortDesc) -> bool:
+        """An integer operator may hold the same weight transposed."""
+        return not self.has_same_operands and elements(was.shape) == elements(now.shape)
+
+    def _is_stored_by_scheme(self, port: PortDesc) -> bool:
+        """Another scheme stands for the other type that its weights have."""
+        return bool(port.constant and port.constant.bits and self._scheme_changes())
 
     def output_type_changes(self) -> Iterator[Change]:
         for at, (was, now) in enumerate(zip(self.old.outputs, self.new.outputs, strict=True)):
             yield from self._type_changes(f"output {at}" if at else "output", was, now)
 
-    def _type_changes(self, label: str, old: PortDesc, new: PortDesc) -> Iterator[Change]:
-        if self.has_same_status and old.precision != new.precision:
+    def _type_changes(self, label: str, old: PortDesc, new: PortDesc, is_told: bool = False) -> Iterator[Change]:
+        if self.has_same_status and not is_told and old.precision != new.precision:
             yield Change(f"{label} element type", old.precision, new.precision)
         if self.differ_at_all(PortDesc("", "", old.shape), PortDesc("", "", new.shape)):
             yield Change(f"{label} shape", shape_text(old.shape), shape_text(new.shape))

@@ -9,8 +9,10 @@ from netron_export.graph import notes
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, clone
 from netron_export.graph.topology import Topology
 from netron_export.grouping.modes import module_paths, with_paths
-from netron_export.reports.diff.changes import Comparison
+from netron_export.reports.diff.changes import INPUT_QUANTIZATION, Comparison
+from netron_export.reports.diff.interface import OPTIONS, stand_in
 from netron_export.reports.diff.pair import Change
+from netron_export.reports.diff.skeleton import operand_ids
 
 
 def change_text(change: Change) -> str:
@@ -22,7 +24,7 @@ def _brief(change: Change) -> str:
     """Say a change in a few characters: ``W4→W8``, ``g64→g32``, or else what it is that changed."""
     if change.what == "type":
         return f"→{change.after}"
-    if change.what == "input quantization":
+    if change.what == INPUT_QUANTIZATION:
         return "quantizer"
     if change.what != notes.STATUS:
         return re.sub(r"^(?:input|output)(?: [0-9]+)? (?=.)(?![0-9])", "", change.what)
@@ -46,7 +48,9 @@ def _add_removed(comparison: Comparison, graph: GraphDesc) -> None:
         node.node_id = f"\0removed {at}"
         graph.nodes.append(node)
     for at in comparison.removed:
-        for port_id, (producer, output) in old.feeds[at].items():
+        port_ids = {operand: port_id for port_id, operand in operand_ids(old.nodes[at]).items()}
+        for operand, (producer, output) in old.feeds[at].items():
+            port_id = port_ids.get(operand, operand)
             if producer in ids and output < len(ids[producer].outputs):
                 graph.edges.append(
                     EdgeDesc(ids[producer].node_id, ids[producer].outputs[output].port_id, ids[at].node_id, port_id)
@@ -67,4 +71,6 @@ def marked_graph(comparison: Comparison) -> GraphDesc:
         nodes[at] = _marked(nodes[at], "changed") if is_touched and at not in comparison.changed else clone(nodes[at])
         nodes[at].bodies = {**nodes[at].bodies, **inner}
     _add_removed(comparison, graph)
+    if comparison.options:
+        nodes.append(_marked(stand_in(OPTIONS), "changed", comparison.options))
     return with_paths(graph, module_paths(Topology(graph), comparison.is_body))

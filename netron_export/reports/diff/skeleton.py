@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from functools import lru_cache
 
 from netron_export import ops
@@ -10,9 +11,11 @@ from netron_export.display.text import clipped, visible
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, PortDesc, output_index
 from netron_export.graph.dtypes import type_text
+from netron_export.graph.numbers import whole_number
 from netron_export.graph.topology import Topology
 from netron_export.ops import inserted
 from netron_export.quantization.quantizers import quantizer_bits
+from netron_export.reports.diff.interface import names_of_ends
 
 Source = tuple[int, int]
 """A node's position, and that of its output."""
@@ -20,6 +23,7 @@ Steps = tuple[str, ...]
 """What quantizers, and the arithmetic that comes with them, did to a tensor."""
 
 _COUNTER = re.compile(r"_[0-9]+|(?:^|(?<=/))[0-9]+$")
+_FIRST_RANGE = 1_000_000
 _DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]*(?:e[-+]?[0-9]+)?|e[-+]?[0-9]+)")
 # Whether a quantizer is signed follows from the calibration data.
 _CALIBRATED = frozenset({"dtype", "output_dtype", "quant_min", "quant_max", "level_low", "level_high", "metatype"})
@@ -47,7 +51,23 @@ def plain_type(port: PortDesc) -> str:
 
 
 def family(node: NodeDesc) -> str:
-    return ops.op_of(node).float_form or node.node_type
+    """A quantizer may split a FullyConnected into a MatMul and an Add."""
+    form = ops.op_of(node).float_form or node.node_type
+    return "MatMul" if form == "FullyConnected" else form
+
+
+def operand_ids(node: NodeDesc) -> dict[str, str]:
+    """Return the ports that an integer operator numbers otherwise than its float form, by their ids.
+
+    Its ranges stand between its operands. Here they come last.
+    """
+    op = ops.op_of(node)
+    if not op.float_form or not node.inputs:
+        return {}
+    ports = list(map(str, range(min(whole_number(node.inputs[-1].port_id) + 1, _FIRST_RANGE))))
+    operands = [port_id for port_id in ports if port_id not in op.ranges]
+    ranges = {port_id: str(_FIRST_RANGE + int(port_id)) for port_id in ports if port_id in op.ranges}
+    return ranges | {port_id: str(at) for at, port_id in enumerate(operands)}
 
 
 def _is_inserted(node: NodeDesc) -> bool:
@@ -82,9 +102,10 @@ def _extended(before: Steps, node: NodeDesc, step: str) -> Steps:
 class Skeleton:
     """Lists by position in the graph. ``order`` leaves out the quantizers, and ``feeds`` looks through them."""
 
-    def __init__(self, graph: GraphDesc, with_stated_bits: bool = True) -> None:
+    def __init__(self, graph: GraphDesc, with_stated_bits: bool = True, whole_layers: Container[str] = ()) -> None:
+        """``whole_layers`` names layers of the other graph that add their bias themselves."""
         self.graph, self.nodes, self.topology = graph, graph.nodes, Topology(graph)
-        self._with_stated_bits = with_stated_bits
+        self._with_stated_bits, self._whole_layers = with_stated_bits, whole_layers
         self.order: list[int] = []
         self.feeds: list[dict[str, Source]] = [{} for _ in self.nodes]
         self.quantizers: dict[int, dict[str, Steps]] = {}
@@ -98,6 +119,7 @@ class Skeleton:
                 self.users[producer].append((at, port_id, output))
         self.stems = [f"{node.notes.get(notes.MODULE, '')} {stem(node.name)}" for node in self.nodes]
         self.attributes = [plain_attributes(node) for node in self.nodes]
+        self.tensor_names = names_of_ends(self.topology)
 
     def _is_buffer(self, at: int) -> bool:
         """The first release drew the memory that ExecuTorch plans for an output as an operand."""
@@ -105,16 +127,17 @@ class Skeleton:
 
     def _connect(self, at: int) -> dict[str, Steps]:
         """Fill a node's feeds, and return the steps on its inputs."""
-        feeds, arriving = self.feeds[at], {}
+        feeds, arriving, renumbered = self.feeds[at], {}, operand_ids(self.nodes[at])
         for edge, producer in zip(self.topology.incoming[at], self.topology.producers[at], strict=True):
             if self._is_buffer(producer):
                 continue
-            feeds[edge.to_port] = self._skipped.get(producer) or (
-                producer,
+            port_id, output = (
+                renumbered.get(edge.to_port, edge.to_port),
                 output_index(self.nodes[producer], edge.from_port),
             )
+            feeds[port_id] = self._skipped.get(producer) or (producer, output)
             if producer in self._steps:
-                arriving[edge.to_port] = self._steps[producer]
+                arriving[port_id] = self._steps[producer]
         return arriving
 
     def _add(self, at: int) -> None:
@@ -124,10 +147,21 @@ class Skeleton:
             self._skipped[at] = self.feeds[at]["0"]
             self._steps[at] = _extended(arriving.get("0", ()), node, _describe(node, self._with_stated_bits))
             return
+        if self._whole_layers and self._is_split_off_bias(at):
+            self._skipped[at] = self.feeds[at]["0"]
+            return
         if not self._chooses_ranges(at) and not self._is_buffer(at):
             self.order.append(at)
         if arriving and node.node_type != "ShapeOf":
             self._take_steps(at, arriving, is_read)
+
+    def _is_split_off_bias(self, at: int) -> bool:
+        """ONNX Runtime's dynamic quantizer turns the Gemm ``fc`` into a MatMul and ``fc_Add``."""
+        node, feeds = self.nodes[at], self.feeds[at]
+        if node.node_type != "Add" or list(feeds) != ["0"] or node.name.removesuffix("_Add") not in self._whole_layers:
+            return False
+        layer = self.nodes[feeds["0"][0]]
+        return ops.op_of(layer).float_form == "MatMul" and layer.name not in self._whole_layers
 
     def _take_steps(self, at: int, arriving: dict[str, Steps], is_read: bool) -> None:
         """As for the status, a quantizer before a mere Reshape is a fact about the layer after it."""

@@ -52,7 +52,8 @@ def _name_table(heading: str, layers: Iterable[Layer]) -> Table:
 def _scheme_text(scheme: Scheme) -> str:
     symmetry = {True: "symmetric", False: "asymmetric", None: ""}[scheme.symmetric]
     scales = f"{scheme.scale_type} scales" if scheme.scale_type else ""
-    return ", ".join(filter(None, (scheme.number_format, symmetry, scales, scheme.formula)))
+    reach = "per tensor" if scheme.per_tensor else ""
+    return ", ".join(filter(None, (scheme.number_format, symmetry, reach, scales, scheme.formula)))
 
 
 def _nested(recipe: Mapping[str, str]) -> dict[str, dict[str, str]]:

@@ -149,7 +149,8 @@ def _lines(parent: _Entry, indent: str, depth: int | None, style: Style) -> Iter
         name = run[0].name
         if len(run) > 1:
             name = (
-                re.sub(r"\[\{([\d,*-]+)\}\]", r"[\1]", collapse(entry.name for entry in run)[0][0]) + f" (x{len(run)})"
+                re.sub(r"\[\{([\d,-]+)\}\]", r"[\1]", collapse((entry.name for entry in run), exact=False)[0][0])
+                + f" (x{len(run)})"
             )
         yield indent + (style.last if at == len(runs) else style.branch) + _line(run[0], name, style)
         if depth is None or depth > 1:

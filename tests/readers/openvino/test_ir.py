@@ -160,7 +160,7 @@ def test_folder_with_one_model_just_works_and_with_several_lists_them(tmp_path, 
     file_with(tmp_path, export(chain(1)).read_bytes(), "earlier.netron.xml")
     assert summarize(tmp_path).to_dict()["operations"] == {"ReLU": 3}
     file_with(tmp_path, CLEAN, "openvino_encoder_model.xml")
-    with pytest.raises(ExportError, match=r"2 models.*openvino_encoder_model\.xml, openvino_model\.xml"):
+    with pytest.raises(ExportError, match=r"2 models.*openvino_encoder_model\.xml, .*openvino_model\.xml"):
         load(tmp_path)
 
 

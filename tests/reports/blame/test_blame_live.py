@@ -260,3 +260,17 @@ def test_reading_inner_tensors_does_not_spoil_the_figures(outlier):
     assert found.to_dict()["output_db"] > truth - 1
     assert {layer["name"]: layer["total_db"] for layer in found.layers}["blocks.0.mlp.fc1"] > 20
     assert outlier == 1 or found.layers[0]["name"] == "blocks.1.mlp.fc2"
+
+
+def test_folders_are_measured_model_by_model(tmp_path):
+    for side, model in ("float", zoo.demo()), ("int8", zoo.demo_int8()):
+        (tmp_path / side).mkdir()
+        for name in "encoder", "decoder":
+            zoo.saved(model, tmp_path / side, name)
+    np.savez(tmp_path / "encoder.npz", image=np.concatenate(list(zoo.calibration_data().get_data())))
+    found = blame(tmp_path / "float", tmp_path / "int8", tmp_path)
+    assert list(found.to_dict()["models"]) == ["encoder"]
+    assert {layer["model"] for layer in found.layers} == {"encoder"}
+    assert "== decoder ==\nNot measured" in str(found)
+    with pytest.raises(ExportError, match="samples of its own"):
+        blame(tmp_path / "float", tmp_path / "int8", tmp_path / "encoder.npz")

@@ -145,7 +145,10 @@ def test_one_weight_from_int4_to_int8_is_found():
     [change] = diff(compressed(), compressed("blocks.1.mlp.fc2")).changed
     assert (change["name"], change["changes"]) == (
         "blocks.1.mlp.fc2",
-        [{"what": "quantization", "before": "W4 g16", "after": "W8"}],
+        [
+            {"what": "quantization", "before": "W4 g16", "after": "W8"},
+            {"what": "symmetric", "before": "true", "after": "false"},
+        ],
     )
 
 

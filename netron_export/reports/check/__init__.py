@@ -1,0 +1,1 @@
+"""Whether a model keeps some rules: `rules` reads them, `judge` applies them, `report` tells."""

@@ -1,0 +1,118 @@
+"""Reports on several models, one after the other. Each is also the report of its kind, over all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from netron_export.display.tables import html_text
+from netron_export.display.text import markdown, visible
+from netron_export.errors import ExportError
+from netron_export.readers.folders import Models
+from netron_export.reports.base import Report, short_repr
+from netron_export.reports.blame.report import Blame
+from netron_export.reports.check.report import Check
+from netron_export.reports.diff.report import COMMENT_BYTES, Diff
+from netron_export.reports.summary.report import Summary
+
+
+class _ByModel(Report):
+    def __init__(self, title: str, models: Mapping[str, Any], remarks: Mapping[str, str] | None = None) -> None:
+        """``remarks`` are for the models that have no report."""
+        self.models, self._title, self._remarks = dict(models), title, remarks or {}
+
+    def _joined(self, key: str) -> list[dict[str, Any]]:
+        return [entry | {"model": name} for name, report in self.models.items() for entry in getattr(report, key)]
+
+    def _only_for_one(self) -> ExportError:
+        return ExportError(
+            f"this report is of several models. Ask one, as in .models[{next(iter(self.models), '')!r}]."
+        )
+
+    def _graphs(self) -> Any:
+        if not self.models:
+            raise ExportError("the two folders have no model in common, so there is nothing to draw.")
+        return Models(self._title, {name: report.to_graph() for name, report in self.models.items()})
+
+    def _markdown_of(self, report: Any) -> str:
+        return str(report.to_markdown())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"models": {name: report.to_dict() for name, report in self.models.items()}}
+
+    def to_markdown(self) -> str:
+        texts = {**self._remarks, **{name: self._markdown_of(report) for name, report in self.models.items()}}
+        return "\n\n".join(f"## {markdown(name)}\n\n{text}" for name, text in texts.items())
+
+    def __str__(self) -> str:
+        return "\n\n".join(f"== {visible(name)} ==\n{part}" for name, part in {**self._remarks, **self.models}.items())
+
+    def _repr_html_(self) -> str:
+        parts = {**self._remarks, **{name: report._repr_html_() for name, report in self.models.items()}}
+        return "".join(f"<h4>{html_text(name)}</h4>{part}" for name, part in parts.items())
+
+
+class FolderSummary(_ByModel, Summary):
+    def ignored_scope(self, pattern: object) -> NoReturn:
+        raise self._only_for_one()
+
+    @property
+    def layers(self) -> list[dict[str, Any]]:
+        return self._joined("layers")
+
+
+class FolderBlame(_ByModel, Blame):
+    to_graph = _ByModel._graphs
+
+    def names(self, count: int) -> NoReturn:
+        raise self._only_for_one()
+
+    @property
+    def layers(self) -> list[dict[str, Any]]:
+        return sorted(self._joined("layers"), key=lambda layer: layer["own_db"])
+
+    @property
+    def repair(self) -> list[dict[str, Any]]:
+        return self._joined("repair")
+
+
+class FolderCheck(_ByModel, Check):
+    @property
+    def failures(self) -> list[dict[str, Any]]:
+        return self._joined("failures")
+
+    def to_dict(self) -> dict[str, Any]:
+        return Check.to_dict(self) | super().to_dict()
+
+    def __repr__(self) -> str:
+        failed = [f"{name}: {repr(report)[1:-1]}" for name, report in self.models.items() if not report]
+        return short_repr(failed or ["Passed"])
+
+
+class FolderDiff(_ByModel, Diff):
+    to_graph = _ByModel._graphs
+
+    def __init__(self, before: Models, after: Models, models: Mapping[str, Diff]) -> None:
+        self._unpaired = {
+            "removed": [name for name in before if name not in after],
+            "added": [name for name in after if name not in before],
+        }
+        remarks = {name: f"The model was {kind}" for kind, names in self._unpaired.items() for name in names}
+        super().__init__(f"{before.title} → {after.title}", models, remarks)
+
+    def __bool__(self) -> bool:
+        return bool(self._remarks) or any(self.models.values())
+
+    def _listed(self, kind: str) -> list[dict[str, Any]]:
+        whole = [{"name": name, "type": "Model", "module": "", "model": name} for name in self._unpaired.get(kind, ())]
+        return whole + self._joined(kind)
+
+    def _markdown_of(self, report: Diff) -> str:
+        return report._markdown(COMMENT_BYTES // len(self.models))
+
+    def to_dict(self) -> dict[str, Any]:
+        return Diff.to_dict(self) | super().to_dict()
+
+    def __repr__(self) -> str:
+        found = {**self._remarks, **{name: repr(report)[1:-1] for name, report in self.models.items() if report}}
+        return short_repr([f"{name}: {text}" for name, text in found.items()] or ["No difference"])
