@@ -6,16 +6,21 @@ from collections.abc import Iterable
 from typing import Any
 
 from netron_export import ops
-from netron_export.errors import require
-from netron_export.graph.desc import UNRANKED
+from netron_export.graph.desc import UNRANKED, Dim
 from netron_export.graph.dtypes import dimension, elements, onnx_element_type
 from netron_export.ops.onnx import ALIASES
 from netron_export.readers.builder import TensorType
+from netron_export.readers.onnx import weightless
+from netron_export.readers.onnx.checks import check_names
+from netron_export.readers.onnx.weightless import onnx
 
-onnx = require("onnx", "reading an ONNX model")
 
-# Shape inference needs the values of small constants, such as a target shape.
-_KEPT_ELEMENTS = 64
+def _size(dim: Any) -> Dim:
+    if dim.HasField("dim_value"):
+        return dimension(dim.dim_value)
+    check_names(dim.dim_param)
+    # Inference numbers the sizes that it does not know: unk__12.
+    return dimension(None if dim.dim_param.startswith("unk__") else dim.dim_param)
 
 
 def value_type(proto: Any) -> TensorType:
@@ -26,13 +31,7 @@ def value_type(proto: Any) -> TensorType:
     if kind != "tensor_type":
         return TensorType()
     tensor = proto.tensor_type
-    # Inference numbers the sizes that it does not know: unk__12.
-    dims = [
-        dimension(
-            dim.dim_value if dim.HasField("dim_value") else None if dim.dim_param.startswith("unk__") else dim.dim_param
-        )
-        for dim in tensor.shape.dim
-    ]
+    dims = map(_size, tensor.shape.dim)
     return TensorType(onnx_element_type(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else UNRANKED)
 
 
@@ -57,24 +56,43 @@ def _replace_unknown_operators(graph: Any) -> None:
         node.input[:] = operands
 
 
-def inferred(model: Any, nodes: Iterable[Any], inputs: Iterable[Any], graph: Any = None) -> Any:
-    """Return a graph of these nodes with every type that can be inferred. ``graph`` adds constants and known types."""
-    light = onnx.ModelProto(
-        ir_version=max(model.ir_version, 8), opset_import=model.opset_import, functions=model.functions
-    )
-    light.graph.node.extend(nodes)
-    light.graph.input.extend(inputs)
-    if graph is not None:
-        light.graph.output.extend(graph.output)
-        light.graph.value_info.extend(graph.value_info)
-        declared = {value.name for value in graph.input}
-        for tensor in graph.initializer:
-            if elements(tensor.dims) <= _KEPT_ELEMENTS and tensor.data_location != onnx.TensorProto.EXTERNAL:
-                light.graph.initializer.append(tensor)
-            elif tensor.name not in declared:
-                light.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+def _add_initializers(light: Any, graph: Any) -> None:
+    declared = {value.name for value in graph.input}
+    for tensor in graph.initializer:
+        if elements(tensor.dims) <= weightless.KEPT_ELEMENTS and tensor.data_location != onnx.TensorProto.EXTERNAL:
+            light.initializer.append(tensor)
+        elif tensor.name not in declared:
+            light.input.append(weightless.declaration(tensor))
+
+
+def _with_types(light: Any) -> Any:
     _replace_unknown_operators(light.graph)
     try:
         return onnx.shape_inference.infer_shapes(light, data_prop=True).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         return light.graph  # a model that does not check is still worth a look
+
+
+class Inference:
+    """Gives a model's graph, or a function in one call, as a graph with every type that can be inferred."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.functions = [weightless.function(function) for function in model.functions]
+
+    def _light_model(self, opsets: Iterable[Any], nodes: Iterable[Any], inputs: Iterable[Any]) -> Any:
+        light = onnx.ModelProto(ir_version=max(self.model.ir_version, 8), opset_import=opsets, functions=self.functions)
+        light.graph.node.extend(weightless.nodes(nodes))
+        light.graph.input.extend(inputs)
+        return light
+
+    def of_graph(self) -> Any:
+        graph = self.model.graph
+        light = self._light_model(self.model.opset_import, graph.node, graph.input)
+        light.graph.output.extend(graph.output)
+        light.graph.value_info.extend(graph.value_info)
+        _add_initializers(light.graph, graph)
+        return _with_types(light)
+
+    def of_function(self, function: Any, inputs: Iterable[Any]) -> Any:
+        return _with_types(self._light_model(function.opset_import, function.node, inputs))

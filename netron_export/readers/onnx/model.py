@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,45 +13,83 @@ from netron_export.display.text import attribute_text
 from netron_export.errors import ExportError, first_line
 from netron_export.graph import notes
 from netron_export.graph.desc import Constant, GraphDesc, NodeDesc
-from netron_export.graph.dtypes import onnx_element_type, onnx_type_number
+from netron_export.graph.dtypes import dimension, onnx_element_type, onnx_type_number
 from netron_export.graph.limits import check_depth, check_operations
 from netron_export.ops.onnx import OWN_ORDER
 from netron_export.ops.record import Ports
+from netron_export.ops.spelling import spell
 from netron_export.readers import bodies
 from netron_export.readers.builder import Builder, Tensor, TensorType, tensor_type, worth_reading
 from netron_export.readers.onnx import operands
-from netron_export.readers.onnx.inference import inferred, onnx, value_type
+from netron_export.readers.onnx.checks import VALUE_FIELDS, check_model, check_names, damaged
+from netron_export.readers.onnx.inference import Inference, value_type
+from netron_export.readers.onnx.weightless import is_weight, onnx
 
 _BODY_LABELS = {"then_branch": "then", "else_branch": "else"}
-_LITERALS = {"value_int": "i64", "value_ints": "i64", "value_float": "f32", "value_floats": "f32"}
+_LITERALS = {"value_int": "i", "value_ints": "ints", "value_float": "f", "value_floats": "floats"}
+_LIST_FIELDS = "floats", "ints", "strings", "tensors", "graphs", "sparse_tensors", "type_protos"
+_NOT_REAL = onnx.TensorProto.STRING, onnx.TensorProto.COMPLEX64, onnx.TensorProto.COMPLEX128
 _LONGEST_LIST = 16
 
 
 def _attribute_text(node: Any, attribute: Any) -> str:
-    value = onnx.helper.get_attribute_value(attribute)
+    field = VALUE_FIELDS[attribute.type]
+    value = getattr(attribute, field)
     if attribute.HasField("t"):
         return f"{onnx_element_type(value.data_type)}{list(value.dims)}"
     # The classical machine-learning operators keep what they have learned in attributes.
-    if isinstance(value, list) and (len(value) > _LONGEST_LIST or node.domain == "ai.onnx.ml"):
+    if field in _LIST_FIELDS and (len(value) > _LONGEST_LIST or node.domain == "ai.onnx.ml"):
         return f"{len(value)} values"
     if attribute.floats or isinstance(value, float):
         return ",".join(f"{number:.7g}" for number in attribute.floats or [value])
-    return attribute_text(value) if isinstance(value, int | bytes) or attribute.ints or attribute.strings else ""
+    if field in ("ints", "strings"):
+        return attribute_text(list(value))
+    return attribute_text(value) if field in ("i", "s") else ""
+
+
+def _literal(attribute: Any, owner: str) -> Any:
+    """Return a Constant's number or list as a tensor. A weight gets only its header."""
+    field = _LITERALS[attribute.name]
+    if field != VALUE_FIELDS[attribute.type]:
+        raise damaged(f"the attribute {attribute.name!r} of {owner!r} has the wrong type")
+    value, is_float = getattr(attribute, field), field.startswith("f")
+    dims, numbers = ([len(value)], value) if field in _LIST_FIELDS else ([], [value])
+    tensor = onnx.TensorProto(data_type=onnx.TensorProto.FLOAT if is_float else onnx.TensorProto.INT64, dims=dims)
+    if not is_weight(tensor):
+        (tensor.float_data if is_float else tensor.int64_data).extend(numbers)
+    return tensor
 
 
 def _module(node: Any) -> str | None:
     """The dynamo exporter lists the modules around a node, and then the node: ``['', 'mlp', 'mlp.0', 'linear']``."""
     for entry in getattr(node, "metadata_props", ()):
         if entry.key == "pkg.torch.onnx.name_scopes":
+            check_names(entry.value)
             scopes: list[str] = re.findall(r"'([^']*)'", entry.value)
             return scopes[-2] if len(scopes) > 1 else ""
     return None
 
 
+def _operation(node: Any) -> str:
+    """An operator may happen to have the name of a graph's inputs or outputs."""
+    return f"{node.domain or 'onnx'}::{node.op_type}" if spell(node.op_type) in ops.ENDS else node.op_type or "Unknown"
+
+
+def _check_outputs(node: NodeDesc) -> None:
+    """Only an operator of somebody's own domain may be there for its effect alone."""
+    is_custom = notes.DOMAIN in node.notes and ops.op_of(node) is ops.op_named(node.node_type) is ops.UNKNOWN
+    if not node.outputs and (not is_custom or node.node_type in (ops.CONST, "ReadValue")):
+        raise damaged(f"the node {node.name!r} has no output")
+
+
 def _at_hand(tensor: Any) -> Any:
     """Return a tensor's numbers, or ``None`` if they are in another file or damaged."""
+    if tensor.data_location == onnx.TensorProto.EXTERNAL or tensor.data_type in _NOT_REAL:
+        return None
+    if math.prod(tensor.dims) > 8 * tensor.ByteSize():  # ONNX would fill up a packed tensor to this size
+        return None
     try:
-        return None if tensor.data_location == onnx.TensorProto.EXTERNAL else onnx.numpy_helper.to_array(tensor)
+        return onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError):
         return None
 
@@ -59,14 +98,14 @@ class _Scope:
     """One graph. A name that a body takes from outside becomes an input of it, and of the node that runs it."""
 
     def __init__(
-        self, model: Any, name: str, parent: _Scope | None = None, given: dict[str, Any] | None = None
+        self, inference: Inference, name: str, parent: _Scope | None = None, given: dict[str, Any] | None = None
     ) -> None:
-        self.model, self.builder = model, Builder(name)
+        self.inference, self.builder = inference, Builder(name)
         self.depth: int = parent.depth + 1 if parent else 0
         check_depth(self.depth)
         self.count: list[int] = parent.count if parent else [0]  # functions that call functions multiply
         self.functions: dict[tuple[str, ...], Any] = parent.functions if parent else {
-            (f.domain, f.name, getattr(f, "overload", "")): f for f in model.functions
+            (f.domain, f.name, getattr(f, "overload", "")): f for f in inference.model.functions
         }  # fmt: skip
         self.given: dict[str, Any] = given if given is not None else parent.given if parent else {}
         self.parent = parent
@@ -91,7 +130,7 @@ class _Scope:
         return node
 
     def _add_constant(self, name: str, output: str, tensor: Any, operation: str, source: Any = None) -> None:
-        kind = TensorType(onnx_element_type(tensor.data_type), tuple(tensor.dims))
+        kind = TensorType(onnx_element_type(tensor.data_type), tuple(map(dimension, tensor.dims)))
         node = self.builder.add(name, operation, [kind], source=source)
         if worth_reading(kind.precision, kind.shape) and (numbers := _at_hand(tensor)) is not None:
             node.outputs[0].constant = Constant(name, node.node_id, tuple(numbers.reshape(-1).tolist()))
@@ -99,11 +138,7 @@ class _Scope:
 
     def _add_constant_node(self, proto: Any, name: str, attribute: Any) -> bool:
         if attribute.name in _LITERALS:
-            value, is_float = onnx.helper.get_attribute_value(attribute), _LITERALS[attribute.name] == "f32"
-            dims, numbers = ([len(value)], value) if isinstance(value, list) else ([], [value])
-            tensor = onnx.helper.make_tensor(
-                "", onnx.TensorProto.FLOAT if is_float else onnx.TensorProto.INT64, dims, numbers
-            )
+            tensor = _literal(attribute, name)
         elif attribute.HasField("t"):
             tensor = attribute.t
         else:
@@ -152,15 +187,14 @@ class _Scope:
         attrs = {key: _attribute_text(proto, a) for key, a in attributes.items() if not a.HasField("g")}
         outputs = [types.get(output, TensorType())._replace(name=output) for output in proto.output]
         # Room for the tensors that its bodies take from outside is made when they are known.
-        node = self.builder.add(
-            name, proto.op_type or "Unknown", outputs, operands=len(proto.input), attrs=attrs, source=proto
-        )
+        node = self.builder.add(name, _operation(proto), outputs, operands=len(proto.input), attrs=attrs, source=proto)
         if proto.op_type in OWN_ORDER and not proto.domain:
             node.notes[notes.SOURCE_TYPE] = f"onnx::{proto.op_type}"
         if proto.domain not in ("", "ai.onnx"):
             node.notes[notes.DOMAIN] = proto.domain
         if (module := _module(proto)) is not None:
             node.notes[notes.MODULE] = module
+        _check_outputs(node)
         self.tensors.update(
             (output, (node, port)) for output, port in zip(proto.output, node.outputs, strict=True) if output
         )
@@ -176,7 +210,10 @@ class _Scope:
         if proto.op_type == "MatMulNBits" and len(proto.input) > 1 and proto.input[1] in self.stored:
             sizes = {attribute.name: attribute.i for attribute in proto.attribute}
             packed = self.tensors[proto.input[1]][1]
-            packed.precision, packed.shape = f"u{sizes.get('bits', 4)}", (sizes.get("N", -1), sizes.get("K", -1))
+            packed.precision, packed.shape = (
+                f"u{sizes.get('bits', 4)}",
+                (dimension(sizes.get("N")), dimension(sizes.get("K"))),
+            )
         for name, numbers in self._stored_operands(proto, op.zero_points).items():
             holder, port = self.tensors[name]
             is_centred = False if op.packing else operands.is_centred(numbers, port.precision)
@@ -195,7 +232,7 @@ class _Scope:
         extra: dict[str, int] = {}
         for key, attribute in sorted(self._attributes(proto).items(), key=lambda item: item[0] != "then_branch"):
             if attribute.HasField("g"):
-                inner, body = _Scope(self.model, node.name, self), attribute.g
+                inner, body = _Scope(self.inference, node.name, self), attribute.g
                 outputs = [value.name for value in body.output]
                 node.bodies[_BODY_LABELS.get(key, key)] = inner.read(
                     body.node, typed.get(key, body), body.input, outputs, body
@@ -218,13 +255,9 @@ class _Scope:
             if number and int(port.port_id) < len(inputs):
                 shape = None if "..." in port.shape else [None if dim == -1 else dim for dim in port.shape]
                 inputs[int(port.port_id)].type.CopyFrom(onnx.helper.make_tensor_type_proto(number, shape))
-        inner = _Scope(self.model, node.name, self, given)
-        holder = onnx.ModelProto(
-            ir_version=self.model.ir_version, opset_import=function.opset_import, functions=self.model.functions
-        )
-        node.bodies["body"] = inner.read(
-            function.node, inferred(holder, function.node, inputs), inputs, function.output
-        )
+        inner = _Scope(self.inference, node.name, self, given)
+        typed = self.inference.of_function(function, inputs)
+        node.bodies["body"] = inner.read(function.node, typed, inputs, function.output)
         _bind(call, inner)
 
 
@@ -240,6 +273,8 @@ def _bind(proto: Any, inner: _Scope) -> None:
         carried, results = len(parameters) - 2, results[1:]
     elif proto.op_type == "Scan" and "num_scan_inputs" in settings:
         sliced = settings["num_scan_inputs"].i
+        if not 0 <= sliced <= len(parameters):
+            raise damaged(f"a Scan slices {sliced} inputs and its body has {len(parameters)}")
         carried = len(parameters) - sliced
         input_axes, output_axes = (
             list(settings[k].ints) if k in settings else [] for k in ("scan_input_axes", "scan_output_axes")
@@ -261,11 +296,10 @@ def _along(axes: list[int], at: int) -> dict[str, int] | None:
 
 def read(model: Any) -> GraphDesc:
     model = getattr(model, "model_proto", model)  # the dynamo exporter's ONNXProgram
-    graph = model.graph
-    if not model.HasField("graph"):
-        raise ExportError("this ONNX model is empty: it has no graph. Export it again.")
-    typed = inferred(model, graph.node, graph.input, graph)
-    return _Scope(model, graph.name).read(graph.node, typed, graph.input, [value.name for value in graph.output], graph)
+    check_model(model)
+    graph, inference = model.graph, Inference(model)
+    outputs = [value.name for value in graph.output]
+    return _Scope(inference, graph.name).read(graph.node, inference.of_graph(), graph.input, outputs, graph)
 
 
 def read_file(path: Path) -> GraphDesc:
@@ -273,6 +307,6 @@ def read_file(path: Path) -> GraphDesc:
 
     try:
         model = onnx.load_model_from_string(path.read_bytes())
-    except DecodeError as error:
+    except (DecodeError, UnicodeDecodeError) as error:
         raise ExportError(f"not an ONNX model, or cut short ({first_line(error)}). Export it again.") from error
     return read(model)

@@ -14,7 +14,7 @@ def is_centred(zero_points: Any, precision: str) -> bool | None:
     """Whether zero points make a symmetric scheme. A single unsigned one may lie in the middle by chance."""
     if not precision.startswith("u"):
         return not zero_points.astype("float32").any()
-    if zero_points.size < _TOO_MANY_FOR_CHANCE:
+    if zero_points.size < _TOO_MANY_FOR_CHANCE or not 0 < width(precision) <= 64:
         return None
     return bool((zero_points.astype("int64") == 1 << (width(precision) - 1)).all())
 
