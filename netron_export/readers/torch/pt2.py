@@ -7,16 +7,19 @@ from the file. This reader needs no PyTorch, and opens neither the weights nor t
 from __future__ import annotations
 
 import json
+import lzma
 import re
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from netron_export import ops
 from netron_export.errors import ExportError, first_line
 from netron_export.graph import limits
 from netron_export.graph.desc import Dim, GraphDesc, NodeDesc
-from netron_export.graph.dtypes import element_type
+from netron_export.graph.dtypes import dimension, element_type
+from netron_export.ops.spelling import spell
 from netron_export.readers.builder import Builder, TensorType, functions_graph
 from netron_export.readers.torch import calls, stated
 from netron_export.readers.torch.subclasses import open_subclasses
@@ -38,6 +41,23 @@ _ENUMS = {
     "as_scalar_type": {number: f"torch.{name}" for number, name in _DTYPES.items()},
 }
 _STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
+_ENCRYPTED = 1  # a flag of an archive's member
+
+# What a broken archive raises, and what JSON of another structure than the schema's does.
+_ARCHIVE_FAULTS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OverflowError, NotImplementedError
+_SCHEMA_FAULTS = LookupError, ValueError, TypeError, AttributeError
+
+_Value = TypeVar("_Value")
+
+
+def _checked(value: object, kind: type[_Value], what: str) -> _Value:
+    if not isinstance(value, kind) or isinstance(value, bool):
+        raise TypeError(f"{what} is {json.dumps(value)[:40]}")
+    return value
+
+
+def _name(value: object) -> str:
+    return _checked(value, str, "a name")
 
 
 def _only(union: dict[str, Any]) -> tuple[str, Any]:
@@ -48,7 +68,7 @@ def _only(union: dict[str, Any]) -> tuple[str, Any]:
 def _size(size: dict[str, Any]) -> Dim:
     kind, value = _only(size)
     if kind == "as_int":
-        return int(value)
+        return dimension(_checked(value, int, "a size"))
     symbol = re.fullmatch(r"Symbol\('(\w+)'[^()]*\)", value["expr_str"])
     return symbol[1] if symbol else -1
 
@@ -57,10 +77,10 @@ def _names(argument: dict[str, Any]) -> list[tuple[str, str]]:
     """Return the kind and name of each value that an argument refers to."""
     kind, value = _only(argument)
     if kind == "as_tensor":
-        return [(kind, value["name"])]
+        return [(kind, _name(value["name"]))]
     if kind == "as_tensors":
-        return [("as_tensor", item["name"]) for item in value]
-    return [(kind, value["as_name"])] if kind in _SCALARS and "as_name" in value else []
+        return [("as_tensor", _name(item["name"])) for item in value]
+    return [(kind, _name(value["as_name"]))] if kind in _SCALARS and "as_name" in value else []
 
 
 def _gives_several(call: dict[str, Any]) -> bool:
@@ -71,7 +91,7 @@ def _gives_several(call: dict[str, Any]) -> bool:
 
 def _call_name(call: dict[str, Any], operation: str, made: list[tuple[str, str]]) -> str:
     if call.get("name"):
-        return str(call["name"])
+        return _name(call["name"])
     return made[0][1] if made and not _gives_several(call) else calls.short_name(operation)
 
 
@@ -123,17 +143,21 @@ class _Reader:
         if kind in ("as_sym_ints", "as_sym_floats", "as_sym_bools", "as_optional_tensors"):
             return [self._value(item) for item in value]
         if kind == "as_custom_obj":
-            return stated.opaque_port(value["name"])
+            return stated.opaque_port(_name(value["name"]))
         if kind == "as_device":
             return value["type"]
         return None if kind == "as_none" else _ENUMS[kind].get(value, value) if kind in _ENUMS else value
 
     def _add_call(self, call: dict[str, Any]) -> None:
         operation = re.sub(r"^(torch\.ops\.(higher_order\.)?|_operator\.)", "", call["target"])
+        if spell(calls.short_name(operation)) in ops.ENDS:
+            raise ValueError(f"{operation!r} is no operator")
         made = [pair for output in call["outputs"] for pair in _names(output)]
         if not made and calls.is_check(operation):
             return
-        arguments = {given["name"] or f"arg{at}": self._value(given["arg"]) for at, given in enumerate(call["inputs"])}
+        arguments = {
+            _name(given["name"]) or f"arg{at}": self._value(given["arg"]) for at, given in enumerate(call["inputs"])
+        }
         outputs = [self._type(*pair) for pair in made] or [TensorType()]
         node = calls.add_call(self.builder, _call_name(call, operation, made), operation, arguments, outputs)
         _note_origin(node, call.get("metadata", {}))
@@ -157,25 +181,34 @@ class _Reader:
         return self.builder.graph
 
 
+def _json(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
+    if member.flag_bits & _ENCRYPTED:
+        raise ExportError("this archive is encrypted, or damaged. Write it with torch.export.save.")
+    try:
+        return json.loads(archive.read(member))
+    except OSError as error:  # for an offset outside the file, and for bad bzip2
+        raise zipfile.BadZipFile(first_line(error)) from error
+
+
 def _pickled_weights(archive: zipfile.ZipFile, model: str) -> set[str]:
     """Return the names of the weights that are no plain tensors."""
     for info in archive.infolist():
         if info.filename.endswith(f"/{model}_weights_config.json") and info.file_size <= limits.MAX_FILE_BYTES:
-            weights = json.loads(archive.read(info))["config"]
+            weights = _json(archive, info)["config"]
             return {name for name, weight in weights.items() if weight.get("use_pickle")}
     return set()
 
 
 def _read_program(program: dict[str, Any], pickled: set[str]) -> GraphDesc:
-    if (major := program["schema_version"]["major"]) != _SCHEMA_MAJOR:
+    if (major := _checked(program["schema_version"]["major"], int, "the version")) != _SCHEMA_MAJOR:
         raise ExportError(
             f"this .pt2 has schema {major}, and only {_SCHEMA_MAJOR} can be read safely. If you trust the file, pass "
             "torch.export.load(path) from Python."
         )
     module = program["graph_module"]
     inputs, outputs = ([_only(spec) for spec in module["signature"][key]] for key in ("input_specs", "output_specs"))
-    stored = {spec["arg"]["name"]: spec[_STORED[kind]] for kind, spec in inputs if kind in _STORED}
-    states = {at: spec["buffer_name"] for at, (kind, spec) in enumerate(outputs) if kind == "buffer_mutation"}
+    stored = {spec["arg"]["name"]: _name(spec[_STORED[kind]]) for kind, spec in inputs if kind in _STORED}
+    states = {at: _name(spec["buffer_name"]) for at, (kind, spec) in enumerate(outputs) if kind == "buffer_mutation"}
     return open_subclasses(_Reader(module["graph"], 0).read(stored, states), pickled)
 
 
@@ -193,19 +226,11 @@ def read_file(path: Path) -> GraphDesc:
                 raise ExportError("the graph in this archive is larger than the limit. Export a part of the model.")
             return functions_graph(
                 {
-                    name: _read_program(json.loads(archive.read(info)), _pickled_weights(archive, name))
+                    name: _read_program(_json(archive, info), _pickled_weights(archive, name))
                     for name, info in sorted(members.items())
                 }
             )
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        NotImplementedError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-    ) as error:
+    except (*_ARCHIVE_FAULTS, *_SCHEMA_FAULTS) as error:
         raise ExportError(
             f"not a .pt2 file, or a damaged one ({first_line(error)}). Write it with torch.export.save."
         ) from error
