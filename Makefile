@@ -4,6 +4,7 @@ BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 BIOME := .venv/node_modules/.bin/biome
 FUZZ_SECONDS ?= 120
+FUZZ_READERS ?= ir onnx pt2
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export NNCF_CI := 1
@@ -38,7 +39,7 @@ pictures: .venv/.test
 
 fuzz: .venv/.test
 	$(BIN)/python $(PIP) atheris
-	$(BIN)/python -m tests.fuzz -max_total_time=$(FUZZ_SECONDS)
+	for reader in $(FUZZ_READERS); do $(BIN)/python -m tests.fuzz $$reader -max_total_time=$(FUZZ_SECONDS) || exit; done
 
 # Needs Firefox on the PATH, such as Debian's firefox-esr.
 test-firefox: .venv/.test

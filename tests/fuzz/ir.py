@@ -1,25 +1,15 @@
-"""Fuzzes the IR reader and all that follows it: `make fuzz`. Every input must give ExportError, or a file that Netron loads."""
+"""IR files and exports, changed as trees."""
 
-import random
-import sys
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
-import atheris
 from lxml import etree
 
-with atheris.instrument_imports(include=["netron_export"]):
-    import netron_export
-    import netron_export.readers.netron_file
-    import netron_export.readers.openvino.ir
-    import netron_export.writers.netron.printer
-
+import netron_export
 from tests import zoo
-from tests.netron.loader import Loader
 from tests.readers.openvino.test_ir import VERSION_2
 from tests.strategies import ODD_TEXTS, TYPED_KEYS, TYPES
 
+SUFFIX = ".xml"
 WORDS = [
     *ODD_TEXTS,
     *TYPES,
@@ -41,18 +31,13 @@ WORDS = [
     "outer",
     "true",
 ]
-MODES = ["auto", "modules", "qdq", "partitions"]
 
 
-def mutate(data, max_size, seed):
-    """Mostly change the tree, since nearly every change of bytes only breaks the XML."""
-    pick = random.Random(seed)
+def mutate(data, pick):
     try:
         root = etree.fromstring(data, etree.XMLParser(resolve_entities=False))
     except etree.XMLSyntaxError:
-        return atheris.Mutate(data, max_size)
-    if pick.random() < 0.1:
-        return atheris.Mutate(data, max_size)
+        return None
     elements = list(root.iter("*"))
     element, other = pick.choice(elements), pick.choice(elements)
     word = pick.choice([pick.choice(WORDS), pick.choice(other.values() or [""])])
@@ -67,12 +52,14 @@ def mutate(data, max_size, seed):
             lambda: element.getparent().remove(element),
             lambda: element.append(etree.fromstring(etree.tostring(other))),
         ])()  # fmt: skip
-    return etree.tostring(root)[:max_size]
+    return etree.tostring(root)
 
 
-def main(folder):
-    corpus = folder / "corpus"
-    corpus.mkdir()
+def as_file(data):
+    return data
+
+
+def write_seeds(corpus):
     (corpus / "old.xml").write_text(VERSION_2)
     models = [
         zoo.quantize(zoo.build_model(1)),
@@ -85,26 +72,3 @@ def main(folder):
     for number, model in enumerate(models):
         zoo.saved(model, corpus, str(number)).with_suffix(".bin").unlink()
         netron_export.save(model, corpus / f"{number}.export.xml", group="modules", fold=bool(number % 2))
-    netron, source, target = Loader(folder), folder / "in.xml", folder / "out.xml"
-
-    def check(data):
-        source.write_bytes(data)
-        try:
-            netron_export.save(source, target, group=MODES[len(data) % 4], fold=bool(len(data) % 3))
-        except netron_export.ExportError:
-            return
-        netron(target)
-        netron_export.summarize(target).to_json()
-        str(netron_export.diff(corpus / "0.xml", source))
-        netron_export.save(source, folder / "out", format=["text", "dot", "explorer"][len(data) % 3])
-
-    Path("out").mkdir(exist_ok=True)
-    atheris.Setup(
-        [*sys.argv, "-artifact_prefix=out/", "-max_len=60000", "-timeout=20", str(corpus)], check, custom_mutator=mutate
-    )
-    atheris.Fuzz()
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
