@@ -117,9 +117,8 @@ class Titles:
             count = sum(totals.changes.values())
             is_whole = len(totals.changes) == 1 and count >= totals.operations
             mark = MARKS.get(next(iter(totals.changes)), "*") if is_whole else "*"
-            briefs = [
-                brief for brief in totals.briefs if len(totals.briefs) == 1 and len(name) + len(brief) + 3 <= width
-            ]
+            commonest = max(totals.briefs, key=totals.briefs.__getitem__) + ("" if len(totals.briefs) == 1 else ",…")
+            briefs = [commonest] if len(name) + len(commonest) + 3 <= width else []
             return _fitted(mark, name, [*briefs, f"({count})"], width)
         statuses = totals.statuses or totals.activations
         if number := totals.number_text(self.metric):

@@ -167,7 +167,7 @@ class _Folding:
 
     def _follow_pick(self, at: int, node: NodeDesc, op: Op, operands: Operands) -> None:
         """A weight stays one through a Gather of an expert, a Slice, or a Reshape to a computed shape."""
-        if op.role in (Role.PICK, Role.REARRANGE):
+        if op.role in (Role.PICK, Role.REARRANGE) and node.outputs:
             stored = operands.get("0")
             if stored is None or stored.holds_indices or not _keeps_a_matrix(node.inputs[0], op):
                 return
