@@ -63,7 +63,7 @@ def test_python_blocks(page, workspace):
 def test_console_blocks(page, workspace):
     for line, expected in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console"))):
         done = subprocess.run(line, shell=True, capture_output=True, encoding="utf-8")
-        assert done.returncode == 0 or (done.returncode == 1 and " diff " in line), done.stderr
+        assert done.returncode == 0 or (done.returncode == 1 and re.search(" (diff|check) ", line)), done.stderr
         assert not expected or doctest.OutputChecker().check_output(expected, done.stdout, doctest.ELLIPSIS), (
             done.stdout
         )

@@ -1,6 +1,5 @@
 """The command in a pipeline, with streams that fail."""
 
-import signal
 import subprocess
 import sys
 
@@ -48,8 +47,9 @@ def test_difference_is_told_when_the_reader_of_the_picture_leaves(tmp_path):
 
 def test_ctrl_c_while_the_package_loads_is_quiet():
     script = f"""
-import os, sys
-sys.addaudithook(lambda event, args: event == "import" and args[0] == "netron_export.graph" and os.kill(os.getpid(), {signal.SIGINT:d}))
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "netron_export.graph" and os.kill(os.getpid(), signal.SIGINT))
 from netron_export.cli import main
 sys.exit(main(["summary", {str(saved.DEMO)!r}]))
 """

@@ -8,12 +8,12 @@ import re
 import time
 from typing import Any
 
-from netron_export import ops
+from netron_export import ops, output
 from netron_export.display import labels
 from netron_export.display.text import unique, visible
 from netron_export.display.titles import Titles
 from netron_export.display.totals import group_totals
-from netron_export.errors import ExportError, require
+from netron_export.errors import require
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import type_text
@@ -142,13 +142,7 @@ def render(graph: GraphDesc) -> bytes:
 
 def event_file(folder: str) -> str:
     """Make a run's folder, and return a name for a new file in it. The files that it has stay as they are."""
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise ExportError(
-            f"cannot make the run's folder {folder}: {reason}. Name a folder that you may write to."
-        ) from error
+    output.make_folder(folder)
     # TensorBoard reads files in the order of their names, and shows the last graph.
     seconds, rest = divmod(time.time_ns(), 10**9)
     return os.path.join(folder, f"events.out.tfevents.{seconds}.netron-export.{rest:09}")

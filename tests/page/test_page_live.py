@@ -177,6 +177,6 @@ def test_page_of_a_folder_switches_between_its_models(browser, export, tmp_path)
         (tmp_path / source.name).write_bytes(source.read_bytes())
     with opened(browser, export(tmp_path, ".html")) as page:
         box(page, "head.fc").wait_for()
-        page.locator("select").select_option("stateful")
+        page.locator("#model-choice").select_option("stateful")
         box(page, "sum").wait_for()
         assert box(page, "head.fc").count() == 0

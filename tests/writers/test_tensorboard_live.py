@@ -42,12 +42,10 @@ def test_run_keeps_its_scalars_and_shows_the_newest_graph(tmp_path):
 def test_profiled_graph_has_the_time_of_each_layer(export):
     compiled = ov.Core().compile_model(zoo.demo(), "CPU", {"PERF_COUNT": True})
     compiled(np.ones((64, 3, 16, 16), np.float32))
-    [device] = (
-        tensorboard_run(export(compiled, "", format="tensorboard", group="none"))
-        .RunMetadata("profile")
-        .step_stats.dev_stats
-    )
-    times = {stats.node_name: stats.all_end_rel_micros for stats in device.node_stats}
+    run = tensorboard_run(export(compiled, "", format="tensorboard", group="none"))
+    [device] = run.RunMetadata("profile").step_stats.dev_stats
+    names = {node.name: node.attr["name"].s.decode() for node in run.Graph().node}
+    times = {names[stats.node_name]: stats.all_end_rel_micros for stats in device.node_stats}
     assert times["stem.conv"] == int(named(load(compiled), "stem.conv").notes["time_us"])
 
 
