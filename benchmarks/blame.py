@@ -14,7 +14,7 @@ import openvino as ov
 from netron_export import blame
 from samples.distilbert import float_model
 
-LARGEST_DROP = 0.01  # of the agreement with the float model's labels, that NNCF's search is to reach
+GOAL_DB = 15  # of the output's signal to noise, that NNCF's search is to reach
 
 
 def main() -> None:
@@ -22,17 +22,22 @@ def main() -> None:
     model, samples = float_model()
     data, options = nncf.Dataset(samples), {"subset_size": len(samples)}
     plain = ov.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    labelled = nncf.Dataset([(sample, plain(sample)[0].argmax()) for sample in samples], lambda item: item[0])
+    expected = [plain(sample)[0] for sample in samples]
+    signal = np.square(expected).mean()
+    judged = nncf.Dataset(list(zip(samples, expected, strict=True)), lambda item: item[0])
 
-    def agreement(compiled: ov.CompiledModel, items: Iterable[Any]) -> float:
-        return float(np.mean([compiled(sample)[0].argmax() == label for sample, label in items]))
+    def closeness(compiled: ov.CompiledModel, items: Iterable[Any]) -> float:
+        """The same measure as ours, as a metric that is 1 for the float model."""
+        return float(1 - np.mean([np.square(compiled(sample)[0] - logits) for sample, logits in items]) / signal)
 
     start = time.perf_counter()
     quantized = nncf.quantize(model, data, **options)
     quantizing = time.perf_counter() - start
     found = blame(model, quantized, data)
     ours = time.perf_counter() - start - quantizing
-    searched = nncf.quantize_with_accuracy_control(model, data, labelled, agreement, max_drop=LARGEST_DROP, **options)
+    searched = nncf.quantize_with_accuracy_control(
+        model, data, judged, closeness, max_drop=10 ** (-GOAL_DB / 10), **options
+    )
     theirs = time.perf_counter() - start - ours - 2 * quantizing  # its search starts by quantizing, too
     repaired = nncf.quantize(model, data, ignored_scope=found.ignored_scope(8), **options)
     before, after, peer = (

@@ -39,20 +39,21 @@ def _kind(path: Path) -> str | None:
         head = file.read(4096).replace(b"\0", b"")
     if re.search(rb"<net\s[^>]*netron_export=", head):
         return "export"
-    # A file that a download left empty or as a pointer is to be reported, not passed over.
-    if head.strip() and not head.startswith(b"version https://git-lfs") and not re.search(rb"<net[\s>]", head):
-        return "model" if path.with_suffix(".bin").is_file() else None
+    # A model's file that a download spoiled is to be reported, not passed over.
+    is_meant_as_ir = path.stem.startswith("openvino_") or path.with_suffix(".bin").is_file()
+    if not (is_meant_as_ir or re.search(rb"<net[\s>]|^version https://git-lfs", head)):
+        return None
     return "tokenizer" if re.fullmatch(r"openvino_(de)?tokenizer", path.stem) else "model"
 
 
 def _files(folder: Path) -> list[Path]:
-    """One model at the top is what the folder is about. Exports count only where there is no model."""
+    """A model that is alone nearest the top is what the folder is about. Exports count only where there is no model."""
     found: dict[str | None, list[Path]] = {}
     for place in _PLACES:
         for path in sorted(folder.glob(place)):
             if not any(part.startswith(".") for part in path.relative_to(folder).parts):
                 found.setdefault(_kind(path), []).append(path)
-        if place == "*" and len(found.get("model", ())) == 1:
+        if len(found.get("model", ())) == 1:
             break
     return found.get("model") or found.get("export") or found.get("tokenizer", [])
 

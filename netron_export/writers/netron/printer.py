@@ -7,6 +7,7 @@ the two equal for a plain graph.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from netron_export import ops
@@ -39,6 +40,17 @@ from netron_export.writers.netron.levels import Level, Levels, edge, exit_map
 _LEAN_ABOVE = 1000
 
 
+class _Form(NamedTuple):
+    """What layers of one kind have in common, as the like layers of all blocks do. It is printed once."""
+
+    about: str
+    data: str
+    restore: str
+    inputs: str
+    rows: list[tuple[str, int]]
+    """The word and the position of each input that is a row."""
+
+
 class _File(NamedTuple):
     """What all the graphs of one file share."""
 
@@ -47,6 +59,7 @@ class _File(NamedTuple):
     tags: Tags | None
     shared: dict[str, int]
     """A number for each weight that is used more than once, by its key."""
+    forms: dict[Hashable, _Form]
 
 
 def _file_for(graph: GraphDesc, tags: Tags | None) -> _File:
@@ -54,7 +67,7 @@ def _file_for(graph: GraphDesc, tags: Tags | None) -> _File:
     uses = Counter(p.constant.key for node in nodes for p in node.inputs if p.constant and p.constant.value is None)
     uses.update(p.constant.key for node in nodes if node.node_type == ops.CONST for p in node.outputs if p.constant)
     shared = [key for key, count in uses.items() if count > 1]
-    return _File(len(nodes) > _LEAN_ABOVE, Titles(nodes), tags, {key: number for number, key in enumerate(shared)})
+    return _File(len(nodes) > _LEAN_ABOVE, Titles(nodes), tags, {key: number for number, key in enumerate(shared)}, {})
 
 
 def _first_row(inputs: list[PortDesc]) -> int:
@@ -70,7 +83,7 @@ def _first_row(inputs: list[PortDesc]) -> int:
 class _Layer:
     """One ``<layer>`` that is being put together."""
 
-    __slots__ = ("data", "fed", "file", "inputs", "layer_id", "lean", "level", "node", "outputs", "words")
+    __slots__ = ("data", "fed", "file", "inputs", "layer_id", "lean", "level", "node", "outputs", "rows", "words")
 
     def __init__(
         self, file: _File, node: NodeDesc, layer_id: str, level: Level, words: dict[str, str] | None, title: str
@@ -81,6 +94,7 @@ class _Layer:
         self.fed: dict[str, bool] = {}  # for each port with an edge, whether that comes from a pill
         self.inputs: list[str] = []
         self.outputs: list[str] = []
+        self.rows: list[tuple[str, int]] = []
 
     def word(self, port_id: str) -> str:
         return self.words[port_id] if self.words else port_id
@@ -94,14 +108,17 @@ class _Layer:
             return f'<port id="{word}"{more} precision="{port.precision}"/>'
         return port_element(word, port, more)
 
-    def _row_port(self, word: str, port: PortDesc, constant: Constant) -> str:
+    def _row_port(self, word: str, at: int) -> str:
+        self.rows.append((word, at))
+        return self._fed_port(word, self.node.inputs[at])
+
+    def _add_row(self, word: str, port: PortDesc, constant: Constant) -> None:
         is_weight = bool(constant.name) and elements(port.shape) != 1
         row_id = self.level.row_id(constant.name) if is_weight else f"{self.layer_id}c{port.port_id}"
         self.level.layers.append(row_layer(row_id, port, constant, self.file.shared.get(constant.key), self.file.lean))
         self.level.edges.append(edge((row_id, "0"), self.layer_id, word))
-        return self._fed_port(word, port)
 
-    def _input_port(self, port: PortDesc, can_be_row: bool, moved: list[str]) -> str:
+    def _input_port(self, at: int, port: PortDesc, can_be_row: bool, moved: list[str]) -> str:
         """A weight that cannot be a row in its place leaves a filler there, and joins ``moved``."""
         port_id, word = port.port_id, self.word(port.port_id)
         if port_id in self.fed:
@@ -114,9 +131,9 @@ class _Layer:
         if port.constant is None:
             return port_element(word, port)
         if can_be_row:
-            return self._row_port(word, port, port.constant)
+            return self._row_port(word, at)
         self.data.printed += f' input_{port_id}_row="{int(self.node.inputs[-1].port_id) + 1 + len(moved)}"'
-        moved.append(self._row_port(f"{port_id}_row", port, port.constant))
+        moved.append(self._row_port(f"{port_id}_row", at))
         return port_element(word, port, ' absent="true"')
 
     def _add_inputs(self) -> None:
@@ -128,13 +145,12 @@ class _Layer:
                 self.inputs += [
                     f'<port id="{gap}" precision="UNSPECIFIED" absent="true"/>' for gap in range(expected, number)
                 ]
-            self.inputs.append(self._input_port(port, at >= first_row, moved))
+            self.inputs.append(self._input_port(at, port, at >= first_row, moved))
             expected = number + 1
         self.inputs += moved
 
     def _add_outputs(self) -> None:
-        for at, port in enumerate(self.node.outputs):
-            self.data.tell_true_type("output", at, port)
+        for port in self.node.outputs:
             more = f' names="{safe.text(port.name)}"' if port.name else ""
             if port.constant and self.node.node_type == ops.CONST:
                 more += f' weight="true"{weight_facts(port.constant, self.file.shared.get(port.constant.key))}'
@@ -150,7 +166,8 @@ class _Layer:
         label, bodies = print_bodies(node, lambda owner, body: _Graph(self.file, body, owner).as_body())
         return f' derived="{" ".join(derived)}"{label}', bodies
 
-    def text(self) -> str:
+    def _new_form(self) -> tuple[_Form, str]:
+        """Return it with the elements of the bodies."""
         node, data = self.node, self.data
         about_notes = data.add_notes(node.notes) if node.notes else ""
         about_bodies, bodies = self._add_bodies() if node.bodies else ("", "")
@@ -163,12 +180,43 @@ class _Layer:
         self._add_inputs()
         for key, value in node.attrs.items():
             data.add(key, value)
+        for at, port in enumerate(node.outputs):
+            data.tell_true_type("output", at, port)
+        inputs = ports_element("input", self.inputs)
+        return _Form(about_notes + about_bodies, data.printed, data.restore, inputs, self.rows), bodies
+
+    def _kind(self) -> Hashable:
+        """Return all that the form depends on."""
+        node, fed = self.node, self.fed
+        ports = [
+            (
+                port.port_id,
+                port.precision,
+                tuple(port.shape),
+                fed.get(port.port_id),
+                port.constant and (port.constant.value,),
+            )
+            for port in (*node.inputs, *node.outputs)
+        ]
+        settings = tuple(node.notes.items()), tuple(node.attrs.items())
+        return self.data.layer_type, node.node_type, settings, len(node.inputs), *ports
+
+    def _form(self) -> tuple[_Form, str]:
+        if self.file.tags or self.node.bodies or self.inputs:
+            return self._new_form()
+        if (form := self.file.forms.get(kind := self._kind())) is None:
+            form = self.file.forms[kind] = self._new_form()[0]
+        return form, ""
+
+    def text(self) -> str:
+        node, (form, bodies) = self.node, self._form()
+        for word, at in form.rows:
+            if constant := node.inputs[at].constant:
+                self._add_row(word, node.inputs[at], constant)
         self._add_outputs()
-        head, restore = layer_head(self.layer_id, node.name, data.layer_type, about_notes + about_bodies)
-        return (
-            f"{head}<data{data.printed}/>{restore}{data.restore}"
-            f"{ports_element('input', self.inputs)}{ports_element('output', self.outputs)}{bodies}</layer>\n"
-        )
+        head, restore = layer_head(self.layer_id, node.name, self.data.layer_type, form.about)
+        outputs = ports_element("output", self.outputs)
+        return f"{head}<data{form.data}/>{restore}{form.restore}{form.inputs}{outputs}{bodies}</layer>\n"
 
 
 class _Graph:
@@ -187,7 +235,13 @@ class _Graph:
         self.exits: dict[int, str] = {}  # the port map entry of each of the owner's outputs
 
     def _side_edges(self) -> dict[Tensor, set[Box]]:
-        links = [link for at in range(len(self.nodes)) for link in self.topology.links_into(at)]
+        homes, producers = self.homes, self.topology.producers
+        # What stays inside a group that has no groups of its own plays no part.
+        outer = {level for home in set(homes) for level in home.line[:-1]}
+        ends = [
+            at for at, home in enumerate(homes) if home in outer or any(homes[p] is not home for p in producers[at])
+        ]
+        links = [link for at in ends for link in self.topology.links_into(at)]
         aside: dict[Tensor, set[Box]] = {}
         for tensor, target in side_edges(self.nodes, links):
             aside.setdefault(tensor, set()).add(target)

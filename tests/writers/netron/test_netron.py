@@ -110,3 +110,12 @@ def test_format_version_1_always_loads(draw):
     assert picture["stem.tokens"]["attrs"]["order"] == "[0,2,1]"
     assert picture["choose"]["body"]["else"]["body"].connections()["else_x", "else_op"] == 1
     assert named(load(fixture), "odd\x1b").attrs == {"a key": "1"}
+
+
+def test_layers_that_differ_in_one_fact_are_not_printed_alike(export):
+    add = Sketch()
+    x = add("x", "Parameter")
+    facts = [{}, {"attrs": {"axis": "1"}}, {"notes": {"module": "m"}}, {"precision": "u3"}, {"shape": (1, "n")}]
+    for number, fact in enumerate(facts * 2):
+        add(f"y{number}", "Result", add(f"op{number}", "Softmax", x, **fact))
+    assert not diff(export(add.graph), add.graph)
