@@ -8,14 +8,21 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from netron_export import progress
 from netron_export.errors import ExportError
 from netron_export.graph.desc import NodeDesc
-from netron_export.reports.blame.errors import MOST_OUTPUT_VALUES, Errors, Kept, model_outputs, thinned
+from netron_export.reports.blame.errors import (
+    MOST_OUTPUT_VALUES,
+    Errors,
+    Kept,
+    compared_outputs,
+    model_outputs,
+    thinned,
+)
 from netron_export.reports.blame.noise import Noise, decibels, mean_ratio, np
 from netron_export.reports.blame.twins import Inlet, Twins
 from netron_export.running.base import Program, Side, Value
@@ -130,15 +137,22 @@ class _Switchboard:
             on, off = self.bench.source(Side.ORIGINAL, plain, "0"), self.bench.source(Side.QUANTIZED, result, "0")
             self.bench.feed(Side.QUANTIZED, result, "0", self._switch(owners, on, off))
 
-    def noise(self, in_float: Layers, samples: Sequence[Kept]) -> float:
-        settings = {name: np.array([layers <= in_float]) for name, layers in self.switches.items()}
-        outputs = [Noise() for _ in samples[0].expected]
+    def noises(self, choices: Sequence[Layers], samples: Iterable[Kept]) -> list[float]:
+        """Each sample goes through all the choices at once, since a change of shape costs the runtime time."""
+        settings = [
+            {name: np.array([layers <= choice]) for name, layers in self.switches.items()} for choice in choices
+        ]
+        sums = [[Noise() for _ in compared_outputs(self.twins)] for _ in choices]
         for kept in samples:
-            for noise, expected, found in zip(
-                outputs, kept.expected, self.program(kept.sample | settings), strict=True
-            ):
-                noise.add(expected, thinned(found))
-        return mean_ratio(outputs)
+            for setting, outputs in zip(settings, sums, strict=True):
+                for noise, expected, found in zip(
+                    outputs, kept.expected, self.program(kept.sample | setting), strict=True
+                ):
+                    noise.add(expected, thinned(found))
+        return list(map(mean_ratio, sums))
+
+    def noise(self, in_float: Layers, samples: Sequence[Kept]) -> float:
+        return self.noises([in_float], samples)[0]
 
 
 class _Guess(NamedTuple):
@@ -159,6 +173,7 @@ class _Search:
     def __init__(self, board: _Switchboard, samples: Sequence[Kept]) -> None:
         self.board, self.samples = board, samples
         self.order: list[int] = []
+        self.measured: dict[Layers, float] = {}
         self.now = self._noise(frozenset())
         self.fresh_starts = _FRESH_STARTS
         self.guesses = self._no_guesses()
@@ -167,8 +182,10 @@ class _Search:
         return [_Guess(-math.inf, move, -1, 0.0) for move in range(len(self.board.moves))]
 
     def _noise(self, more: Layers) -> float:
-        ratio = self.board.noise(more.union(self.order), self.samples)
-        return ratio if math.isfinite(ratio) else _HOPELESS
+        if (in_float := more.union(self.order)) not in self.measured:
+            ratio = self.board.noise(in_float, self.samples)
+            self.measured[in_float] = ratio if math.isfinite(ratio) else _HOPELESS
+        return self.measured[in_float]
 
     def _step(self) -> None:
         best = heapq.heappop(self.guesses)
@@ -223,6 +240,12 @@ def _batched(board: _Switchboard, samples: list[Kept]) -> list[Kept]:
     return list(map(_joined, groups)) if fits and abs(apart - together) < _SAME_DB else samples
 
 
+def _with_progress(samples: list[Kept]) -> Iterator[Kept]:
+    for done, kept in enumerate(samples):
+        progress.report("judging the repair", done / len(samples))
+        yield kept
+
+
 def repair(errors: Errors) -> list[Step]:
     """Try the layers with the worst errors of their own. The order is found on a few samples, and judged on all."""
     suspects = sorted(range(len(errors.own)), key=lambda number: errors.own[number].db)[:SUSPECTS]
@@ -236,9 +259,7 @@ def repair(errors: Errors) -> list[Step]:
     affordable = sum(1 for work in accumulate(one.work for one in kept) if work <= _SEARCH_WORK)
     alike_first = [one for group in sorted(_by_shape(kept), key=len, reverse=True) for one in group]
     few = alike_first[: max(min(affordable, _SEARCH_SAMPLES), 1)]
-    order, steps = _Search(board, _batched(board, few)).run(), []
-    kept = _batched(board, kept)
-    for count, number in enumerate(order, 1):
-        progress.report("judging the repair", count / len(order))
-        steps.append(Step(number, decibels(board.noise(frozenset(order[:count]), kept))))
-    return steps
+    order = _Search(board, _batched(board, few)).run()
+    choices = [frozenset(order[:count]) for count in range(1, len(order) + 1)]
+    ratios = board.noises(choices, _with_progress(_batched(board, kept)))
+    return [Step(number, decibels(ratio)) for number, ratio in zip(order, ratios, strict=True)]
