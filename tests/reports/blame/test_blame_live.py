@@ -99,8 +99,8 @@ def test_onnx_runtime_repairs_it_as_forecast(form, tmp_path):
 @pytest.mark.parametrize("build", [onnx_zoo.gemms, onnx_zoo.residual])
 def test_sound_onnx_model_has_small_errors(flow, build, tmp_path):
     model = build()
-    if flow == "dynamic":  # without VNNI, MatMulInteger overflows on the full range
-        quantized = onnx_zoo.dynamic(model, tmp_path, reduce_range=True)
+    if flow == "dynamic":  # signed weights overflow without VNNI, and older releases have no ConvInteger for them
+        quantized = onnx_zoo.dynamic(model, tmp_path, weight_type=onnx_zoo.quantization.QuantType.QUInt8)
     else:
         quantized = onnx_zoo.static(model, tmp_path, flow)
     found = blame(model, quantized, onnx_zoo.samples(model))
