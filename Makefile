@@ -2,9 +2,9 @@ PYTHON ?= python3
 PYTHON310 ?= python3.10
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
-BIOME := .venv/node_modules/.bin/biome
+BIOME := $(BIN)/biome
 FUZZ_SECONDS ?= 120
-FUZZ_READERS ?= ir onnx pt2
+FUZZ_READERS ?= ir onnx pt2 pte
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export NNCF_CI := 1
@@ -29,9 +29,17 @@ lint: .venv/.test $(BIOME)
 	$(BIN)/lint-imports --no-cache
 
 # MODELS names IR files to measure in place of those that the benchmark builds.
-bench: .venv/.test
+bench: .venv/.test out/smollm2_stateful/float.xml
 	$(BIN)/python -m tests.install_browser
 	$(BIN)/python -m benchmarks $(MODELS)
+
+# Optimum pins its own PyTorch and OpenVINO, so it gets a venv of its own.
+out/smollm2_stateful/float.xml:
+	$(PYTHON) -m venv .venv-optimum
+	.venv-optimum/bin/python $(PIP) optimum-intel
+	.venv-optimum/bin/optimum-cli export openvino -m HuggingFaceTB/SmolLM2-135M-Instruct --weight-format fp16 $(@D)
+	mv $(@D)/openvino_model.bin $(@D)/float.bin
+	mv $(@D)/openvino_model.xml $@
 
 pictures: .venv/.test
 	$(BIN)/python -m tests.install_browser
@@ -53,14 +61,15 @@ test-relay:
 	.venv-relay/bin/python $(PIP) hhb-tvm==3.2.3 graphviz tflite tqdm playwright pytest -e .
 	.venv-relay/bin/python -m pytest --noconftest tests/relay
 
+# It installs neither torchao nor ExecuTorch, which the tests of blame on PyTorch import.
 test-oldest: requirements-oldest.txt
 	test -d .venv-oldest || $(PYTHON310) -m venv .venv-oldest
 	.venv-oldest/bin/python $(PIP) -r requirements-oldest.txt -e .
 	.venv-oldest/bin/python -m tests.install_browser
-	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile -m "not newest"
+	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile -m "not newest" --ignore-glob="tests/accuracy/test_torch*"
 
-$(BIOME): | $(BIN)/python
-	npm install --silent --no-save --no-package-lock --prefix .venv @biomejs/biome@2.6.11
+$(BIOME): tests/install_biome.py | $(BIN)/python
+	$(BIN)/python -m tests.install_biome
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import statistics
 import sys
 import tempfile
@@ -15,7 +16,8 @@ from nncf.experimental.common.graph.netron import save_for_netron as nncf_save
 from playwright.sync_api import Browser
 from playwright.sync_api import Error as NotDrawn
 
-from benchmarks import blame, processes
+import netron_export
+from benchmarks import blame, llm, processes
 from netron_export import GraphDesc, save, save_for_netron
 from tests import graphs
 from tests.netron.browser import BOXES, KEEP_EVAL, chromium, stock_netron, wait_for_picture
@@ -87,6 +89,8 @@ def growth(out: Path) -> None:
 
 
 def main(models: list[Path], out: Path) -> None:
+    # As pip does, and did for the peers. An editable install under PYTHONDONTWRITEBYTECODE would compile at each start.
+    compileall.compile_dir(Path(netron_export.__file__).parent, quiet=1)
     for model in models or built_models():
         print(model.name)
         processes.against_nncf(model, out)
@@ -96,6 +100,7 @@ def main(models: list[Path], out: Path) -> None:
             drawing(browser, model, out)
     growth(out)
     blame.main()
+    llm.main()
 
 
 if __name__ == "__main__":

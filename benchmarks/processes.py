@@ -13,7 +13,7 @@ from typing import NamedTuple
 _REPORT_MEMORY = """import atexit, sys
 atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr))
 """
-_OURS = "from netron_export.cli import main; sys.exit(main() > 1)"
+OURS = "from netron_export.cli import main; sys.exit(main() > 1)"
 _NNCF = """import nncf, openvino
 from nncf.experimental.common.graph.netron import save_for_netron
 save_for_netron(nncf.build_graph(openvino.Core().read_model(sys.argv[1])), sys.argv[2])"""
@@ -41,7 +41,7 @@ def side_by_side(jobs: dict[str, list[object]], rounds: int) -> dict[str, Cost]:
 
 
 def against_nncf(model: Path, out: Path) -> None:
-    jobs = {"ours": [_OURS, model, "-o", out / "a.xml"], "nncf": [_NNCF, model, out / "b.xml"], "lxml": [_LXML, model]}
+    jobs = {"ours": [OURS, model, "-o", out / "a.xml"], "nncf": [_NNCF, model, out / "b.xml"], "lxml": [_LXML, model]}
     ours, theirs, parse = side_by_side(jobs, 3).values()
     print(f"  IR file to export: {ours}. NNCF's pipeline: {theirs}")
     print(f"    {theirs.seconds / ours.seconds:.1f}x faster, in {ours.megabytes / theirs.megabytes:.0%} of its memory")
@@ -55,10 +55,10 @@ def other_jobs(model: Path, out: Path) -> None:
     edited = text[:middle] + text[middle:].replace('auto_broadcast="numpy"', 'auto_broadcast="none"', 20)
     (out / "edited.xml").write_text(edited, "utf-8")
     jobs: dict[str, list[object]] = {
-        name: [_OURS, model, "--format", name, "-o", out / name]
+        name: [OURS, model, "--format", name, "-o", out / name]
         for name in ("netron", "html", "text", "dot", "svg", "tensorboard", "explorer")
     }
-    jobs |= {"summary": [_OURS, "summary", model], "diff": [_OURS, "diff", model, out / "edited.xml"]}
+    jobs |= {"summary": [OURS, "summary", model], "diff": [OURS, "diff", model, out / "edited.xml"]}
     costs = side_by_side(jobs, 5)
     base = costs.pop("netron").seconds
     print(
@@ -68,6 +68,6 @@ def other_jobs(model: Path, out: Path) -> None:
 
 def scaling(name: str, small: list[object], large: list[object]) -> None:
     """Takes the command's words for each size."""
-    less, more = side_by_side({"small": [_OURS, *small], "large": [_OURS, *large]}, 3).values()
+    less, more = side_by_side({"small": [OURS, *small], "large": [OURS, *large]}, 3).values()
     ratios = f"{more.seconds / less.seconds:.1f}x the time, {more.megabytes / less.megabytes:.1f}x the memory"
     print(f"  {name}: {less}, and {more}: {ratios}")

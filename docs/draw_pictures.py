@@ -70,7 +70,7 @@ def main(folder: Path) -> None:
         save(llama, folder / f"Llama.{suffix}")
     quantized = zoo.demo_int8()
     repaired = zoo.quantize(ignored_scope=summarize(quantized).ignored_scope("blocks.1"))
-    save(diff(quantized, repaired).to_graph(), folder / "diff.xml")
+    save(diff(quantized, repaired), folder / "diff.xml")
     save(torch_zoo.executorch_stages()["partitioned"], IMAGES / "partitions.svg", depth=2)
     with chromium() as browser:
         photograph_page(browser, folder / "Llama.html", "page")

@@ -1,14 +1,28 @@
 """See what a quantized model looks like: small topology-only files that Netron opens at once."""
 
+import sys
+
+from netron_export.support.moved import MovedModules
+
 # Each name is imported when it is first used, so that the command can catch Ctrl-C from its first moment.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from netron_export.api import blame, check, diff, get_graph_desc, load, save, save_for_netron, summarize
+    from netron_export.api import (
+        blame,
+        check,
+        diff,
+        get_graph_desc,
+        load,
+        profile,
+        save,
+        save_for_netron,
+        show,
+        summarize,
+    )
     from netron_export.errors import ExportError
     from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc, Tags
     from netron_export.graph.dtypes import convert_nncf_dtype_to_ov_dtype
-    from netron_export.notebook import show
-    from netron_export.options import GET_ATTRIBUTES_FN_TYPE
+    from netron_export.pipeline.options import GET_ATTRIBUTES_FN_TYPE
     from netron_export.reports.blame.report import Blame
     from netron_export.reports.check.report import Check
     from netron_export.reports.diff.report import Diff
@@ -34,6 +48,7 @@ __all__ = [
     "diff",
     "get_graph_desc",
     "load",
+    "profile",
     "save",
     "save_for_netron",
     "show",
@@ -41,13 +56,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": "Blame Check Diff Summary blame check diff get_graph_desc load save save_for_netron summarize",
+    "api": "Blame Check Diff Summary blame check diff get_graph_desc load profile save save_for_netron show summarize",
     "errors": "ExportError",
     "graph.desc": "EdgeDesc GraphDesc NodeDesc PortDesc Tags",
     "graph.dtypes": "convert_nncf_dtype_to_ov_dtype",
-    "notebook": "show",
-    "options": "GET_ATTRIBUTES_FN_TYPE",
+    "pipeline.options": "GET_ATTRIBUTES_FN_TYPE",
 }
+
+sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> object:

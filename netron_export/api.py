@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from netron_export import pipeline, progress, questions, readers
+from netron_export import readers
+from netron_export.errors import ExportError
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
 from netron_export.grouping.modes import GroupFunction
-from netron_export.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
+from netron_export.pipeline import questions
+from netron_export.pipeline.export import export
+from netron_export.pipeline.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
+from netron_export.pipeline.profiles import profiles_of
+from netron_export.pipeline.work import bulk_work
 from netron_export.quantization.ranges import drop_ranges
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.check.report import Check
@@ -17,6 +22,8 @@ from netron_export.reports.check.rules import rules_from
 from netron_export.reports.diff.report import Diff
 from netron_export.reports.summary.report import Summary
 from netron_export.selection.patterns import Patterns
+from netron_export.support import progress
+from netron_export.viewers import showing
 
 
 def load(source: Any, *, example_input: Any = None) -> GraphDesc:
@@ -28,7 +35,7 @@ def load(source: Any, *, example_input: Any = None) -> GraphDesc:
     >>> graph.nodes[0].type
     'Parameter'
     """
-    with pipeline.bulk_work():
+    with bulk_work():
         return readers.read(source, example_input)
 
 
@@ -77,7 +84,7 @@ def save_for_netron(
     """
     view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn)
     name = None if graph_name == "Graph" else str(graph_name)
-    pipeline.export(graph, save_path, view, "netron", name=name, example_input=example_input)
+    export(graph, save_path, view, "netron", name=name, example_input=example_input)
 
 
 def save(
@@ -98,6 +105,8 @@ def save(
 ) -> None:
     """Write any source for a viewer. Unless ``format`` is given, it follows the suffix of ``path``.
 
+    A report of ``blame`` or ``diff`` is a source too. Its page opens with the verdict; other formats get its picture.
+
     :param format: ``netron`` (.xml), ``html``, ``text`` (.txt), ``dot``, ``svg``, ``png``, ``explorer`` (.json), or
         ``tensorboard``, for which ``path`` is a run's folder.
     :param group: ``auto``, ``none``, ``modules``, ``qdq``, ``partitions``, or a function from the source's own
@@ -113,7 +122,39 @@ def save(
     >>> save("model.xml", "block.xml", only="blocks.1")
     """
     view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn, metrics)
-    pipeline.export(source, path, view, format, depth=depth, example_input=example_input)
+    export(source, path, view, format, depth=depth, example_input=example_input)
+
+
+def show(
+    source: Any,
+    *,
+    viewer: str = "netron",
+    group: str | GroupFunction = "auto",
+    fold: bool = True,
+    include_fq_params: bool = False,
+    only: Patterns | None = None,
+    around: str | None = None,
+    hops: int = 2,
+    get_attributes_fn: GET_ATTRIBUTES_FN_TYPE | None = None,
+    example_input: Any = None,
+    reuse_server: bool | int = False,
+    metrics: Mapping[str, float] | None = None,
+) -> None:
+    """Show any source: in a notebook inside the cell, elsewhere in the browser. The view options are those of ``save``.
+
+    A report of ``blame`` or ``diff`` is shown with its verdict.
+
+    It returns at once. A script that ends then waits until Netron's page is loaded, or for the other viewers
+    until Ctrl-C.
+
+    :param viewer: ``netron``, ``tensorboard`` or ``explorer``.
+    :param reuse_server: for ``explorer``, use a Model Explorer that is running: ``True`` to find it, or its port.
+
+    >>> show("model_int8.xml", only="blocks.1")
+    Showing the graph at http://127.0.0.1:...
+    """
+    view = View(group, fold, include_fq_params, only, around, hops, get_attributes_fn, metrics)
+    showing.show_graphs(showing.prepared(source, view, viewer, example_input), viewer, reuse_server)
 
 
 def summarize(source: Any, *, example_input: Any = None) -> Summary:
@@ -122,21 +163,48 @@ def summarize(source: Any, *, example_input: Any = None) -> Summary:
     >>> summarize("model_int8.xml").to_dict()["statuses"]
     {'W8A8': 6}
     """
-    with pipeline.bulk_work():
+    with bulk_work():
         return questions.summary_of(source, example_input)
 
 
-def diff(before: Any, after: Any, *, example_input: Any = None, only_quantization: bool = False) -> Diff:
+def diff(
+    before: Any,
+    after: Any,
+    *,
+    example_input: Any = None,
+    only_quantization: bool = False,
+    profile: bool = False,
+    data: Any = None,
+) -> Diff:
     """Compare the topologies of any two sources. Counters in names, ids, order and learned values do not count.
 
-    With ``only_quantization``, nothing counts but statuses and schemes.
+    With ``only_quantization``, nothing counts but statuses and schemes. With ``profile``, both models are timed in
+    turns, on ``data`` if it is given. The report of two timed models starts with the times, which are no difference.
 
     >>> assert not diff("model.xml", "model.xml")
     >>> print(str(diff("model.xml", "model_int8.xml")).splitlines()[1])
     6 layers: float → W8A8
     """
-    with pipeline.bulk_work():
-        return questions.diff_of(before, after, only_quantization, example_input)
+    if profile:
+        with progress.shown():
+            before, after = profiles_of([before, after], data)
+    elif data is not None:
+        raise ExportError("data is what profiled models run on. Add profile=True.")
+    with bulk_work():
+        return questions.diff_of(before, after, only_quantization, example_input, in_turns=profile)
+
+
+def profile(model: Any, data: Any = None) -> GraphDesc:
+    """Run an OpenVINO or ONNX model on the CPU with its runtime's defaults, and return its kernels with their times.
+
+    The result is a source for every other function. ``data`` is as for ``blame``, and one sample of it is used.
+    A model with static shapes needs none.
+
+    >>> summarize(profile("model_int8.xml", "samples.npz")).to_dict()["profile"]["inputs"]
+    'image [1,3,16,16]'
+    """
+    with progress.shown():
+        return profiles_of([model], data)[0]
 
 
 def check(
@@ -148,31 +216,40 @@ def check(
     max_weights: int | str | None = None,
     forbid: str | Sequence[str] = (),
     static_shapes: bool = False,
+    delegated: bool = False,
     example_input: Any = None,
 ) -> Check:
     """Hold any source against some rules. No rule at all, or a pattern that matches nothing, is an error.
 
     :param no_float: no layer with weights may be ``float`` or ``unknown``, except those that match ``allow``.
-    :param expect: for each pattern, the status that its layers must have.
+    :param expect: for each pattern, the status that its layers must have, or their float type, such as ``f16``.
     :param max_weights: the most that the weights with their scales may take: bytes, or a text such as ``"100MB"``.
     :param forbid: operation types that must not occur.
     :param static_shapes: no input, output or state may have a dynamic size, and no layer may make one.
+    :param delegated: a back end or a device must have taken each operation, except those that match ``allow``.
 
     >>> assert check("model_int8.xml", no_float=True, expect={"blocks": "W8A8"}, max_weights="20kB")
     """
-    rules = rules_from(no_float, allow, expect, max_weights, forbid, static_shapes)
-    with pipeline.bulk_work():
+    rules = rules_from(no_float, allow, expect, max_weights, forbid, static_shapes, delegated)
+    with bulk_work():
         return questions.check_of(source, rules, example_input)
 
 
-def blame(original: Any, quantized: Any, data: Any) -> Blame:
+def blame(
+    original: Any, quantized: Any, data: Any, *, metric: str | Callable[[Any, Any], float] = "db", fallback: Any = None
+) -> Blame:
     """Run a float model and its quantized twin on samples, and find the layers that cost the accuracy.
 
-    The models are OpenVINO or ONNX models, or their files. ``data`` is an ``nncf.Dataset``, any iterable of what the
-    model takes, or the path of an ``.npz`` or of a folder of them. It needs no labels, and changes neither model.
+    The models are OpenVINO, ONNX or PyTorch models, or their files. A PyTorch twin is from ``convert_pt2e`` or from
+    torchao's ``quantize_``. ``data`` is an ``nncf.Dataset``, a ``CalibrationDataReader``, any iterable of what the
+    model takes, or the path of an ``.npz``, an ``.npy`` or a folder of them. It needs no labels, and changes neither
+    model.
 
-    >>> blame("model.xml", "model_int8.xml", "samples.npz").repair[0].keys()
-    dict_keys(['name', 'output_db'])
+    :param metric: ``db``, ``kl``, ``top1``, ``cosine``, or a function of both models' lists of outputs for one sample.
+    :param fallback: a third twin, such as the INT8 model, from which repaired layers are taken.
+
+    >>> type(blame("model.xml", "model_int8.xml", "samples.npz").repaired()).__name__
+    'Model'
     """
     with progress.shown():
-        return questions.blame_of(original, quantized, data)
+        return questions.blame_of(original, quantized, data, metric, fallback)

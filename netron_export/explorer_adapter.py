@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import make_dataclass
 from typing import Any
 
-from netron_export import pipeline
 from netron_export.errors import require
-from netron_export.options import View
+from netron_export.pipeline.export import viewed
+from netron_export.pipeline.models import models_of
+from netron_export.pipeline.options import View
+from netron_export.pipeline.work import bulk_work
 from netron_export.writers.explorer import graphs_of
 
 model_explorer = require("model_explorer", "the Model Explorer adapter", "ai-edge-model-explorer")
@@ -25,5 +27,6 @@ class OpenVinoAdapter(model_explorer.Adapter):  # type: ignore[name-defined,misc
     )
 
     def convert(self, model_path: str, settings: dict[str, Any]) -> dict[str, Any]:
-        with pipeline.bulk_work():
-            return {"graphs": [_Graph(**graph) for graph in graphs_of(pipeline.viewed(model_path, View(), "explorer"))]}
+        with bulk_work():
+            model = viewed(models_of(model_path), View(), "explorer").first
+            return {"graphs": [_Graph(**graph) for graph in graphs_of(model)]}

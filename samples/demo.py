@@ -1,4 +1,4 @@
-"""Build a small model, quantize it with NNCF, and export it for Netron. Needs no download and no PyTorch."""
+"""Quantize a small model with NNCF, see what costs accuracy, and repair it. Needs no download and no PyTorch."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as op
 
-from netron_export import save_for_netron, summarize
+from netron_export import blame, save, save_for_netron
 
 
 def build_model(blocks: int = 2, width: int = 32, seed: int = 0, outlier: float = 1) -> ov.Model:
@@ -48,11 +48,18 @@ def calibration_data(seed: int = 0) -> nncf.Dataset:
 
 
 def main(folder: Path) -> None:
-    quantized = nncf.quantize(build_model(), calibration_data(), subset_size=8)
+    model, data = build_model(outlier=300), calibration_data()
+    quantized = nncf.quantize(model, data, subset_size=8)
+    report = blame(model, quantized, data)
+    print(report)
+
     folder.mkdir(parents=True, exist_ok=True)
+    save(report, folder / "blame.html")
+    ov.save_model(report.repaired(), folder / "repaired.xml", compress_to_fp16=False)
     save_for_netron(quantized, folder / "demo.xml")
-    print(summarize(quantized))
-    print(f"\nWrote {folder / 'demo.xml'}. Drag it into Netron, or run:")
+    print(f"\nWrote {folder / 'blame.html'}, which is this report beside the graph. Open it in a browser.")
+    print(f"Wrote {folder / 'repaired.xml'}, the repaired model.")
+    print(f"Wrote {folder / 'demo.xml'}, the quantized model's graph. Drag it into Netron, or run:")
     print(f"  {Path(sys.executable).with_name('netron-export')} show {folder / 'demo.xml'}")
 
 

@@ -33,13 +33,12 @@ def float_model() -> tuple[ov.Model, list[dict[str, Any]]]:
 def main(folder: Path) -> None:
     model, samples = float_model()
     data = nncf.Dataset(samples)
-    found = blame(model, nncf.quantize(model, data, subset_size=len(samples)), data)
-    print(found)
+    report = blame(model, nncf.quantize(model, data, subset_size=len(samples)), data)
+    print(report)
     folder.mkdir(parents=True, exist_ok=True)
-    save(found.to_graph(), folder / "blame.html")
-    repaired = nncf.quantize(model, data, subset_size=len(samples), ignored_scope=found.ignored_scope(8))
-    print(f"\nWith 8 layers in float: forecast {found.repair[7]['output_db']} dB, measured", end=" ")
-    print(f"{blame(model, repaired, data).to_dict()['output_db']} dB. Wrote {folder / 'blame.html'}")
+    save(report, folder / "blame.html")
+    ov.save_model(report.repaired(), folder / "repaired.xml", compress_to_fp16=False)
+    print(f"\nWrote {folder / 'blame.html'} and {folder / 'repaired.xml'}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Take a model through ExecuTorch, and look at it quantized, partitioned and lowered.
+"""Take a model through ExecuTorch: quantize it, see what that costs, lower it, and hold the .pte against a gate.
 
 Needs: pip install torch torchao executorch
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import copy
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -32,31 +33,55 @@ class Net(torch.nn.Module):
         return self.third(torch.cumsum(x, 1))
 
 
-def stages() -> dict[str, Any]:
-    example = (torch.randn(1, 3, 16, 16),)
+def quantize(model: torch.nn.Module, samples: list[torch.Tensor]) -> torch.nn.Module:
     quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config(is_per_channel=True))
-    prepared = prepare_pt2e(torch.export.export(Net().eval(), example).module(), quantizer)
-    prepared(*example)
-    quantized = torch.export.export(convert_pt2e(prepared), example)
-    partitioned = XnnpackPartitioner().partition(to_edge(copy.deepcopy(quantized)).exported_program())
-    lowered = to_edge_transform_and_lower(copy.deepcopy(quantized), partitioner=[XnnpackPartitioner()])
-    return {"quantized": quantized, "partitioned": partitioned, "lowered": lowered}
+    prepared = prepare_pt2e(torch.export.export(model, (samples[0],)).module(), quantizer)
+    for sample in samples:
+        prepared(sample)
+    return convert_pt2e(prepared)
 
 
-def main() -> None:
+def stages(quantized: torch.nn.Module, example: torch.Tensor) -> dict[str, Any]:
+    program = torch.export.export(quantized, (example,))
+    partitioned = XnnpackPartitioner().partition(to_edge(copy.deepcopy(program)).exported_program())
+    lowered = to_edge_transform_and_lower(copy.deepcopy(program), partitioner=[XnnpackPartitioner()])
+    return {"quantized": program, "partitioned": partitioned, "lowered": lowered}
+
+
+def model_and_samples() -> tuple[Net, list[torch.Tensor]]:
+    torch.manual_seed(0)
+    return Net().eval(), [torch.randn(1, 3, 16, 16) for _ in range(8)]
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--visualize", choices=("show", "store"), default="store")
-    parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for --visualize=store")
+    parser.add_argument("--visualize", choices=("show", "store"), default="store", help="show writes no files")
+    parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for model.pte and the pictures")
     args = parser.parse_args()
-    for name, program in stages().items():
-        # Without partitions, `partitions` gives just the QDQ clusters.
-        if args.visualize == "show":
+
+    model, samples = model_and_samples()
+    quantized = quantize(model, samples)
+    print(netron_export.blame(model, quantized, samples), end="\n\n")
+
+    programs = stages(quantized, samples[0])
+    # Without partitions, `partitions` gives just the QDQ clusters.
+    if args.visualize == "show":
+        for program in programs.values():
             netron_export.show(program, group="partitions")
-        else:
-            args.out.mkdir(parents=True, exist_ok=True)
-            netron_export.save(program, args.out / f"{name}.xml", group="partitions")
-            print(f"Wrote {args.out / name}.xml")
+        return 0
+    args.out.mkdir(parents=True, exist_ok=True)
+    for name, program in programs.items():
+        netron_export.save(program, args.out / f"{name}.xml", group="partitions")
+        print(f"Wrote {args.out / name}.xml")
+
+    shipped = args.out / "model.pte"
+    shipped.write_bytes(programs["lowered"].to_executorch().buffer)
+    print(f"Wrote {shipped}", end="\n\n")
+    changes = netron_export.diff(quantized, shipped, only_quantization=True)
+    verdict = netron_export.check(shipped, no_float=True, delegated=True, allow="cumsum")
+    print(changes, verdict, sep="\n\n")
+    return 0 if verdict and not changes else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from netron_export import ExportError, save, save_for_netron
-from netron_export.arguments import parse
+from netron_export.cli.arguments import parse
 from tests import saved
 from tests.graphs import chain, ir_text
 

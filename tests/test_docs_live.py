@@ -37,6 +37,13 @@ def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text("utf-8"))
 
 
+def pages_with(language):
+    marks = {"executorch.md": pytest.mark.newest}
+    return [
+        pytest.param(page, marks=marks.get(page.name, ()), id=page.name) for page in PAGES if blocks(page, language)
+    ]
+
+
 def test_docstring_examples(workspace):
     script = """
 import doctest, sys, netron_export as package
@@ -50,7 +57,7 @@ sys.exit(runner.failures or runner.tries < len(names))
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages_with("python"))
 def test_python_blocks(page, workspace):
     given = "from samples.demo import build_model, calibration_data\nmodel, data = build_model(), calibration_data()\n"
     done = subprocess.run(
@@ -59,7 +66,7 @@ def test_python_blocks(page, workspace):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages_with("console"))
 def test_console_blocks(page, workspace):
     for line, expected in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console"))):
         done = subprocess.run(line, shell=True, capture_output=True, encoding="utf-8")

@@ -61,7 +61,7 @@ def test_broken_file_is_reported_and_nothing_is_written(folder, tmp_path):
 def test_pattern_must_match_in_one_model(folder, tmp_path):
     assert check(folder, expect={"blocks.1": "W8A8"})
     assert check(folder, expect={"head": "W4"}).to_dict()["failures"] == [
-        {"rule": "expect", "name": "head.fc", "found": "W8A8", "model": NAMES[1]}
+        {"rule": "expect", "name": "head.fc", "found": "W8A8", "module": "head", "model": NAMES[1]}
     ]
     with pytest.raises(ExportError, match="nothing matches"):
         check(folder, expect={"blocks.9": "W8A8"})

@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -22,8 +23,13 @@ def sample(name, *words):
     return done.stdout
 
 
-def test_demo_says_how_to_open_its_file(tmp_path, netron):
-    assert f"netron-export show {tmp_path / 'demo.xml'}" in sample("demo.py", tmp_path)
+def test_demo_names_the_cause_repairs_it_and_says_how_to_open_its_files(tmp_path, netron):
+    printed = sample("demo.py", tmp_path)
+    assert re.search(r"Causes\n +outliers ", printed)
+    assert f"netron-export show {tmp_path / 'demo.xml'}" in printed
+    assert str(tmp_path / "blame.html") in printed
+    assert (tmp_path / "blame.html").is_file()
+    assert "blocks.1.mlp.fc2" in summarize(tmp_path / "repaired.xml").to_dict()["float_layers"]
     assert netron(tmp_path / "demo.xml")["head.fc"]["attrs"]["_quantization"] == "W8A8"
 
 
@@ -34,8 +40,11 @@ def test_resnet50_from_hugging_face(tmp_path, netron):
 
 
 @pytest.mark.newest
-def test_executorch_flow_stores_three_pictures(tmp_path, netron):
-    sample("executorch_flow.py", "--visualize=store", "--out", tmp_path)
+def test_executorch_flow_stores_three_pictures_and_a_file_that_passes_its_gate(tmp_path, netron):
+    printed = sample("executorch_flow.py", "--visualize=store", "--out", tmp_path)
+    assert " dB" in printed
+    assert "No difference in the status of 3 layers" in printed
+    assert summarize(tmp_path / "model.pte").to_dict()["not_delegated"] == ["cumsum"]
     assert "conv2d" in netron(tmp_path / "quantized.xml").groups
     assert "partition 1" in netron(tmp_path / "partitioned.xml").groups
     assert netron(tmp_path / "lowered.xml")["executorch_call_delegate"]["attrs"]["backend"] == "XnnpackBackend"
@@ -86,9 +95,9 @@ def test_plugin_adds_a_reader_and_a_writer(tmp_path, command, netron):
 @pytest.mark.parametrize(
     ("build", "code", "headline"),
     [
-        (zoo.demo_int8, 0, "**Passed**\n\n### No difference"),
+        (zoo.demo_int8, 0, r"\*\*Passed.*saw 6 layers.*### No difference"),
         (zoo.demo, 1, "Failed, in 6 places"),
-        (lambda: zoo.quantize(zoo.build_model(3)), 1, "**Passed**\n\n### Layers: "),
+        (lambda: zoo.quantize(zoo.build_model(3)), 1, r"\*\*Passed.*saw 8 layers.*### Layers: "),
     ],
 )
 def test_workflow_step_writes_the_artifact_and_the_job_summary(build, code, headline, tmp_path, netron):
@@ -103,7 +112,7 @@ def test_workflow_step_writes_the_artifact_and_the_job_summary(build, code, head
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }
     assert subprocess.run(shlex.split(steps[-2]["run"]), cwd=tmp_path, env=env).returncode == code
-    assert headline in (tmp_path / "summary.md").read_text("utf-8")
+    assert re.search(headline, (tmp_path / "summary.md").read_text("utf-8"), re.DOTALL)
     uploaded = sorted((tmp_path / steps[-1]["with"]["path"]).iterdir())
     assert [path.name for path in uploaded] == ["diff.html", "expected.xml", "model.html"]
     assert "head.fc" in netron(uploaded[1]).names()

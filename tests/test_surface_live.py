@@ -7,7 +7,7 @@ import sys
 
 import netron_export
 from netron_export import cli
-from netron_export.arguments import COMMANDS, parser_for
+from netron_export.cli.arguments import COMMANDS, parser_for
 from tests import zoo
 from tests.conftest import ROOT
 
@@ -68,6 +68,7 @@ def test_import_loads_no_framework():
         "tvm",
         "numpy",
         "lxml",
+        "flatbuffers",
         "IPython",
         "anywidget",
         "tensorboard",

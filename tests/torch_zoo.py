@@ -96,9 +96,10 @@ def nncf_graph(backend, model):
 
 @cache
 def executorch_stages():
-    from samples.executorch_flow import stages
+    from samples.executorch_flow import model_and_samples, quantize, stages
 
-    return stages()
+    model, samples = model_and_samples()
+    return stages(quantize(model, samples), samples[0])
 
 
 def llama(layers, width=64):

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from netron_export.display.metrics import Scale, metric_of
-from netron_export.display.totals import Totals
+from netron_export.display.metrics import Metric, Scale, metric_of, scale_of
+from netron_export.display.totals import Totals, group_totals
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path, walk
 from netron_export.graph.groups import Kind, kind_of
@@ -52,15 +52,36 @@ class Share(NamedTuple):
 
 
 def _colours_of_kinds(nodes: Iterable[NodeDesc]) -> dict[Path, Share]:
-    found: dict[Path, Share] = {}
+    shares: dict[Path, Share] = {}
     for path, backend in {(node.group, node.notes.get(notes.BACKEND)): None for node in nodes}:
         for depth, name in enumerate(path, 1):
             if kind_of(name) is Kind.PARTITION:
                 colour = _PARTITIONS[whole_number(name.rpartition(" ")[2]) % len(_PARTITIONS)]
-                found[path[:depth]] = Share(f"{name}: {backend}" if backend else name, colour)
+                shares[path[:depth]] = Share(f"{name}: {backend}" if backend else name, colour)
             elif kind_of(name) is Kind.CLUSTER:
-                found[path[:depth]] = Share("QDQ cluster", CLUSTER)
-    return found
+                shares[path[:depth]] = Share("QDQ cluster", CLUSTER)
+    return shares
+
+
+def _sums(metric: Metric, level: list[NodeDesc]) -> list[float]:
+    """Return what each group shows, and each layer that has bodies."""
+    shown = [totals for path, totals in group_totals(level).items() if path]
+    sums = []
+    for node in level:
+        if node.bodies:
+            shown.append(Totals(inner for body in node.bodies.values() for inner in body.nodes))
+        for body in node.bodies.values():
+            sums += _sums(metric, body.nodes)
+    return sums + [sum(totals.numbers[metric]) for totals in shown if metric in totals.numbers]
+
+
+def _scale_for(metric: Metric | None, top: list[NodeDesc], nodes: list[NodeDesc]) -> Scale | None:
+    if metric is None:
+        return None
+    numbers = [number for number in map(metric.of, nodes) if number is not None]
+    if metric.adds_up:
+        numbers += _sums(metric, top)
+    return scale_of(metric, numbers) if numbers else None
 
 
 class Palette:
@@ -71,10 +92,9 @@ class Palette:
     def __init__(self, graph: GraphDesc, nodes: Iterable[NodeDesc] | None = None) -> None:
         """``nodes`` replace the graph's own, where bodies were made into groups."""
         everything = list(walk(graph) if nodes is None else nodes)
-        self.is_diff = any(notes.CHANGE in node.notes for node in everything)
-        self.metric = metric = metric_of(everything)
-        numbers = [number for node in everything if (number := metric.of(node)) is not None] if metric else []
-        self._scale = Scale(metric, numbers) if metric and numbers else None
+        self.is_diff = notes.OF_A_DIFF in graph.view or any(notes.CHANGE in node.notes for node in everything)
+        self.metric = None if self.is_diff else metric_of(everything)
+        self._scale = _scale_for(self.metric, graph.nodes if nodes is None else everything, everything)
         self._kinds = _colours_of_kinds(everything)
         self._used: dict[str, str] = {}
 
@@ -90,20 +110,20 @@ class Palette:
         return None if meaning is None else self._share(meaning)
 
     def group(self, totals: Totals) -> list[Share]:
-        """Return what a group holds, by its number of layers. With numbers it has its worst layer's colour."""
+        """Return what a group holds, by its number of layers. With numbers, the one that it shows colours it."""
         if scale := self._scale:
             numbers = totals.numbers.get(scale.metric)
-            return (
-                [Share(totals.number_text(scale.metric, " "), scale.colour(scale.metric.worst(numbers)))]
-                if numbers
-                else []
-            )
+            if not numbers:
+                return []
+            return [Share(totals.number_text(scale.metric, " "), scale.colour(scale.metric.of_group(numbers)))]
         counts = totals.changes if self.is_diff else totals.statuses or totals.activations
         return [self._share(meaning, counts[meaning] / sum(counts.values())) for meaning in sorted(counts)]
 
     def kind(self, path: Path) -> Share | None:
         """Return the colour of a partition or a QDQ cluster."""
-        if share := None if self._scale else self._kinds.get(path):
+        if self._scale:
+            return None
+        if share := self._kinds.get(path):
             self._used[share.meaning] = share.colour
         return share
 

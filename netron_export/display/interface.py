@@ -31,21 +31,29 @@ def public_name(node: NodeDesc, names: list[str]) -> str:
     return min(names, key=lambda name: (name != node.name, "." in name, len(name), name), default=node.name)
 
 
+def _ends_of_functions(graph: GraphDesc, node_type: str) -> list[Tensor]:
+    tensors = []
+    for node in graph.nodes:
+        for body in node.bodies.values():
+            for name, port in _ends(body, node_type):
+                tensors.append(Tensor(f"{node.name}: {name}", port))
+    return tensors
+
+
 def _ends(graph: GraphDesc, node_type: str) -> list[Tensor]:
     if graph.nodes and all(node.node_type == ops.FUNCTION for node in graph.nodes):
-        bodies = [(node.name, body) for node in graph.nodes for body in node.bodies.values()]
-        return [Tensor(f"{owner}: {name}", port) for owner, body in bodies for name, port in _ends(body, node_type)]
+        return _ends_of_functions(graph, node_type)
     # Only the edges into outputs matter here, and a large model has tens of thousands of others.
     ends = {node.node_id for node in graph.nodes if node.node_type == node_type}
     edges = [edge for edge in graph.edges if edge.to_node in ends]
     wanted = ends.union(edge.from_node for edge in edges)
     topology = Topology(GraphDesc([node for node in graph.nodes if node.node_id in wanted], edges))
-    return [
-        Tensor(public_name(node, tensor_names(topology, at)), port)
-        for at, node in enumerate(topology.nodes)
-        if node.node_type == node_type
-        for port in (node.outputs if node_type == ops.INPUT else node.inputs)[:1]
-    ]
+    tensors = []
+    for at, node in enumerate(topology.nodes):
+        ports = node.outputs if node_type == ops.INPUT else node.inputs
+        if node.node_type == node_type and ports:
+            tensors.append(Tensor(public_name(node, tensor_names(topology, at)), ports[0]))
+    return tensors
 
 
 def inputs(graph: GraphDesc) -> list[Tensor]:

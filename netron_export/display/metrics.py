@@ -46,7 +46,12 @@ METRICS = USERS, OWN_ERROR, TIME
 
 def metric_of(nodes: Iterable[NodeDesc]) -> Metric | None:
     keys = {key for node in nodes for key in node.notes}
-    return None if notes.CHANGE in keys else next((metric for metric in METRICS if metric.key in keys), None)
+    if notes.CHANGE in keys:
+        return None
+    for metric in METRICS:
+        if metric.key in keys:
+            return metric
+    return None
 
 
 def with_numbers(graph: GraphDesc, metric: Metric, numbers: Mapping[int, float]) -> GraphDesc:
@@ -66,22 +71,32 @@ _COLOURS = "#fff7dc", "#fee391", "#fdbb4f", "#f98d3c", "#ec6242"
 _WIDE_RANGE = 50  # the ratio of the largest number to the smallest above which the steps are factors
 
 
-class Scale:
+def _spanned(metric: Metric, numbers: list[float]) -> list[float]:
+    """A layer without any error would make all the others look alike."""
+    if metric.unit == "dB":
+        return [number for number in numbers if abs(number) < 150]
+    if metric.unit:
+        return [number for number in numbers if number]
+    return numbers
+
+
+def scale_of(metric: Metric, numbers: list[float]) -> Scale:
+    spanned = _spanned(metric, numbers) or numbers
+    low, high, steps = min(spanned), max(spanned), len(_COLOURS)
+    if metric.unit != "dB" and low > 0 and high / low > _WIDE_RANGE:
+        bounds = [low * math.pow(high / low, step / steps) for step in range(steps)]
+    else:
+        bounds = [low + (high - low) * step / steps for step in range(steps)]
+    if metric is TIME:  # whole microseconds, as the legend gives them
+        bounds = [math.floor(bound) for bound in bounds]
+    return Scale(metric, [*bounds, high])
+
+
+class Scale(NamedTuple):
     """Five steps from the best number of a picture to its worst."""
 
-    def __init__(self, metric: Metric, numbers: list[float]) -> None:
-        self.metric, steps = metric, len(_COLOURS)
-        # A layer without any error would make all the others look alike.
-        spanned = (
-            [number for number in numbers if abs(number) < 150]
-            if metric.unit == "dB"
-            else [n for n in numbers if n or not metric.unit]
-        )
-        low, high = min(spanned or numbers), max(spanned or numbers)
-        if metric.unit != "dB" and low > 0 and high / low > _WIDE_RANGE:
-            self.bounds = [low * math.pow(high / low, step / steps) for step in range(steps + 1)]
-        else:
-            self.bounds = [low + (high - low) * step / steps for step in range(steps + 1)]
+    metric: Metric
+    bounds: list[float]
 
     def _colour(self, step: int) -> str:
         return _COLOURS[-1 - step] if self.metric.lower_is_worse else _COLOURS[step]
@@ -92,7 +107,10 @@ class Scale:
     def legend(self) -> list[tuple[str, str]]:
         """The worst comes first."""
         texts = [self.metric.text(bound, " ") for bound in self.bounds]
-        steps = [(f"{texts[step]} to {texts[step + 1]}", self._colour(step)) for step in range(len(_COLOURS))]
-        if self.bounds[0] == self.bounds[-1]:
-            return [(texts[0], self._colour(0))]
+        steps = []
+        for step in range(len(_COLOURS)):
+            if self.bounds[step] < self.bounds[step + 1]:
+                steps.append((f"{texts[step]} to {texts[step + 1]}", self._colour(step)))
+            elif step == 0:  # only the first step holds its lower bound
+                steps.append((texts[0], self._colour(0)))
         return steps if self.metric.lower_is_worse else steps[::-1]

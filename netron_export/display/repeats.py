@@ -45,10 +45,13 @@ def _exact_families(members: list[_Parts]) -> list[list[_Parts]]:
 
 
 def _family_name(members: list[_Parts]) -> str:
-    return "".join(
-        next(iter(column)) if len(column) == 1 else f"{{{number_ranges(map(int, column))}}}"
-        for column in _columns(members)
-    )
+    name = ""
+    for column in _columns(members):
+        if len(column) == 1:
+            name += column.pop()
+        else:
+            name += "{" + number_ranges(map(int, column)) + "}"
+    return name
 
 
 def collapse(names: Iterable[str], exact: bool = True) -> list[tuple[str, int]]:
@@ -60,5 +63,9 @@ def collapse(names: Iterable[str], exact: bool = True) -> list[tuple[str, int]]:
     for name in names:
         parts = _NUMBER.split(name, _MOST_NUMBERS)
         families.setdefault(tuple(parts[::2]), []).append(parts)
-    found = [part for family in families.values() for part in (_exact_families(family) if exact else [family])]
-    return [(_family_name(members), len(members)) for members in found]
+    collapsed = []
+    for family in families.values():
+        parts_of_family = _exact_families(family) if exact else [family]
+        for members in parts_of_family:
+            collapsed.append((_family_name(members), len(members)))
+    return collapsed

@@ -72,9 +72,13 @@ class _Level:
 class _Finder:
     def __init__(self, nodes: Sequence[NodeDesc], links: Sequence[Link]) -> None:
         self.nodes, self.links = nodes, links
-        self.crossing = [link for link in links if nodes[link.source].group != nodes[link.target].group]
+        self.crossing: list[Link] = []
         self.targets: dict[tuple[Path, Tensor], dict[Path, None]] = {}  # by level and tensor
         self.entering: dict[Path, set[Tensor]] = {}
+
+    def _note_crossings(self) -> None:
+        nodes = self.nodes
+        self.crossing = [link for link in self.links if nodes[link.source].group != nodes[link.target].group]
         for link in self.crossing:
             tensor = link.source, link.output
             for group in _entered_groups(nodes, link):
@@ -83,7 +87,9 @@ class _Finder:
 
     def _levels(self, wanted: set[Path], without: set[Link]) -> dict[Path, _Level]:
         nodes, levels = self.nodes, {path: _Level() for path in wanted}
-        for link in self.links if wanted else ():
+        if not wanted:
+            return levels
+        for link in self.links:
             path = common_path(nodes[link.source].group, nodes[link.target].group)
             if path in levels and link not in without:
                 source, target = _box(nodes, link.source, len(path)), _box(nodes, link.target, len(path))
@@ -100,12 +106,12 @@ class _Finder:
 
     def side_edges(self) -> Iterator[SideEdge]:
         nodes = self.nodes
+        self._note_crossings()
         fans = {key: list(groups) for key, groups in self.targets.items() if len(groups) >= IN_A_ROW}
-        lengths = {
-            link: common_path(nodes[link.source].group, nodes[link.target].group)
-            for link in self.crossing
-            if nodes[link.target].node_type == "ShapeOf"
-        }
+        lengths = {}
+        for link in self.crossing:
+            if nodes[link.target].node_type == "ShapeOf":
+                lengths[link] = common_path(nodes[link.source].group, nodes[link.target].group)
         levels = self._levels({path for path, _ in fans} | set(lengths.values()), set(lengths))
         ranks = {path: level.ranks() for path, level in levels.items()}
         for (path, tensor), groups in fans.items():
@@ -123,8 +129,8 @@ def side_edges(nodes: Sequence[NodeDesc], links: Sequence[Link]) -> set[SideEdge
     return set(_Finder(nodes, links).side_edges())
 
 
-def is_aside(link: Link, nodes: Sequence[NodeDesc], found: set[SideEdge]) -> bool:
+def is_aside(link: Link, nodes: Sequence[NodeDesc], left_out: set[SideEdge]) -> bool:
     """Whether a link is left out on any level that it passes."""
     tensor = link.source, link.output
     boxes: list[Box] = [link.target, *_entered_groups(nodes, link)]
-    return any(SideEdge(tensor, box) in found for box in boxes)
+    return any(SideEdge(tensor, box) in left_out for box in boxes)

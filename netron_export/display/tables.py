@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from netron_export.display.colours import known_status_colour
 from netron_export.display.repeats import collapse
-from netron_export.display.text import clipped, markdown, times, visible
+from netron_export.support.text import clipped, markdown, times, visible
 
 _WIDEST_COLUMN = 48
 _LISTED, _LONGEST_NAME = 25, 400
@@ -21,20 +21,33 @@ class Table(NamedTuple):
     """Without one, the first column's heading is the title, and text leaves out the other headings."""
 
     def text(self) -> str:
-        rows = [[visible(cell) for cell in row] for row in ([self.header, *self.rows] if self.title else self.rows)]
+        shown = [self.header, *self.rows] if self.title else self.rows
+        rows = [list(map(visible, row)) for row in shown]
         widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
-        lines = ["  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
-        return "\n".join([visible(self.title or self.header[0]), *[line.rstrip() for line in lines]])
+        lines = [visible(self.title or self.header[0])]
+        for row in rows:
+            cells = "  ".join(map(str.ljust, row, widths))
+            lines.append(f"  {cells}".rstrip())
+        return "\n".join(lines)
 
     def markdown(self) -> str:
-        header, *rows = ([markdown(cell) for cell in row] for row in (self.header, *self.rows))
-        lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
-        return "\n".join([f"**{markdown(self.title)}**\n", *lines] if self.title else lines)
+        lines = []
+        if self.title:
+            lines.append(f"**{markdown(self.title)}**\n")
+        lines.append(_markdown_row(map(markdown, self.header)))
+        lines.append(_markdown_row(["---"] * len(self.header)))
+        for row in self.rows:
+            lines.append(_markdown_row(map(markdown, row)))
+        return "\n".join(lines)
 
     def html(self) -> str:
         caption = f'<caption style="text-align:left"><b>{html_text(self.title)}</b></caption>' if self.title else ""
         rows = [_html_row("th", self.header), *[_html_row("td", row) for row in self.rows]]
         return f"<table>{caption}{''.join(rows)}</table>"
+
+
+def _markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def html_text(text: str) -> str:
@@ -59,11 +72,10 @@ def name_rows(named: Iterable[tuple[str, str]]) -> list[list[str]]:
     by_fact: dict[str, list[str]] = {}
     for name, fact in pairs:
         by_fact.setdefault(fact, []).append(name)
-    rows = [
-        [clipped(name, _LONGEST_NAME), times(fact, count)]
-        for fact, names in by_fact.items()
-        for name, count in collapse(names)
-    ]
+    rows = []
+    for fact, names in by_fact.items():
+        for name, count in collapse(names):
+            rows.append([clipped(name, _LONGEST_NAME), times(fact, count)])
     if len(rows) > _LISTED:
         rows[_LISTED:] = [[f"and {len(rows) - _LISTED} more; the JSON has all", ""]]
     return rows

@@ -36,7 +36,8 @@ class Totals:
     def add(self, node: NodeDesc) -> None:
         if node.node_type not in ops.NOT_OPERATIONS:
             self.operations += 1
-        for port in node.outputs if node.node_type == ops.CONST else node.inputs:
+        ports = node.outputs if node.node_type == ops.CONST else node.inputs
+        for port in ports:
             if port.constant is not None:
                 self._add_constant(node, port, port.constant)
         if node.notes:
@@ -54,19 +55,19 @@ class Totals:
             self.weights[constant.key] = port, count
 
     def _add_notes(self, node: NodeDesc) -> None:
-        found = node.notes
+        noted = node.notes
         statuses = self.activations if node.status and node.status.weights is None else self.statuses
         for key, counts in (notes.STATUS, statuses), (notes.CHANGE, self.changes), (notes.BACKEND, self.backends):
-            if key in found:
-                counts[found[key]] = counts.get(found[key], 0) + 1
-        if notes.CHANGE in found:
-            brief = found.get(notes.CHANGE_BRIEF, found[notes.CHANGE])
+            if key in noted:
+                counts[noted[key]] = counts.get(noted[key], 0) + 1
+        if notes.CHANGE in noted:
+            brief = noted.get(notes.CHANGE_BRIEF, noted[notes.CHANGE])
             self.briefs[brief] = self.briefs.get(brief, 0) + 1
         for metric in METRICS:
-            if metric.key in found and (number := metric.of(node)) is not None:
+            if metric.key in noted and (number := metric.of(node)) is not None:
                 self.numbers.setdefault(metric, []).append(number)
-        if notes.TIME in found:
-            self.time += whole_number(found[notes.TIME])
+        if notes.TIME in noted:
+            self.time += whole_number(noted[notes.TIME])
 
     def merge(self, other: Totals) -> None:
         self.operations += other.operations
@@ -91,12 +92,15 @@ class Totals:
 
     def number_text(self, metric: Metric | None, space: str = "") -> str:
         """Return the group's worst number, or its sum."""
-        numbers = self.numbers.get(metric) if metric else None
-        return metric.text(metric.of_group(numbers), space) if metric and numbers else ""
+        if metric is None or not self.numbers.get(metric):
+            return ""
+        return metric.text(metric.of_group(self.numbers[metric]), space)
 
     def attributes(self) -> dict[str, str]:
         """Return what a group says about itself, the status first."""
-        shown = {notes.STATUS: _tally(self.statuses)} if self.statuses else {}
+        shown = {}
+        if self.statuses:
+            shown[notes.STATUS] = _tally(self.statuses)
         if self.activations:
             shown["without_weights"] = _tally(self.activations)
         shown["operations"] = str(self.operations)
@@ -106,7 +110,9 @@ class Totals:
             shown["weight_types"] = ",".join(sorted(types, key=lambda name: (narrow_width(name) or 99, name)))
         if self.time:
             shown[notes.TIME] = str(self.time)
-        shown |= {metric.key: self.number_text(metric) for metric in (USERS, OWN_ERROR) if metric in self.numbers}
+        for metric in USERS, OWN_ERROR:
+            if metric in self.numbers:
+                shown[metric.key] = self.number_text(metric)
         if self.backends:
             shown[notes.BACKEND] = ",".join(sorted(self.backends))
         if self.changes:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
 from netron_export.graph.notes import STUB
-
-if TYPE_CHECKING:
-    from netron_export.quantization.scheme import Scheme, Status
+from netron_export.graph.scheme import Scheme, Status
 
 Dim = int | str
 """A size, -1 where it is unknown, or text: a symbol such as ``batch``, or a range such as ``1..512``."""
@@ -53,6 +51,8 @@ class Constant:
     """The width to which a layer that has this weight quantizes its input, with no operation for it in the graph."""
     opaque: bool = field(default=False, compare=False)
     """It is stored in a way that the reader cannot describe."""
+    has_input_scale: bool = field(default=False, compare=False)
+    """It holds the calibrated scale of the input that ``input_bits`` speaks of."""
 
 
 @dataclass(slots=True, init=False)
@@ -209,11 +209,11 @@ class GraphDesc:
 
 def clone(node: NodeDesc) -> NodeDesc:
     """Return a shallow copy, whose fields a pass may rebind. Several times faster than ``copy.copy``."""
-    new = NodeDesc(
-        node.node_id, node.name, node.node_type, node.attrs, node.inputs, node.outputs,
-        notes=node.notes, group=node.group, bodies=node.bodies, source=node.source,
-    )  # fmt: skip
-    new.status = node.status
+    new = object.__new__(NodeDesc)
+    new.node_id, new.name, new.node_type = node.node_id, node.name, node.node_type
+    new.attrs, new.inputs, new.outputs = node.attrs, node.inputs, node.outputs
+    new.notes, new.group, new.bodies = node.notes, node.group, node.bodies
+    new.source, new.status = node.source, node.status
     return new
 
 
@@ -231,6 +231,10 @@ def walk(graph: GraphDesc) -> Iterator[NodeDesc]:
         if node.bodies:
             for body in node.bodies.values():
                 yield from walk(body)
+
+
+def has_weights(node: NodeDesc) -> bool:
+    return node.status is not None and node.status.weights is not None
 
 
 def output_index(node: NodeDesc, port_id: str) -> int:

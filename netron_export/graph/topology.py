@@ -88,10 +88,12 @@ class Topology:
 
     def links_into(self, at: int, offset: int = 0) -> list[Link]:
         """``offset`` is added to the positions."""
-        return [
-            Link(offset + producer, output_index(self.nodes[producer], edge.from_port), offset + at, int(edge.to_port))
-            for edge, producer in zip(self.incoming[at], self.producers[at], strict=True)
-        ]
+        links = []
+        for edge in self.incoming[at]:
+            producer = self.position[edge.from_node]
+            output = output_index(self.nodes[producer], edge.from_port)
+            links.append(Link(offset + producer, output, offset + at, int(edge.to_port)))
+        return links
 
     def tensor(self, edge: EdgeDesc) -> PortDesc:
         """Return the output port that an edge starts from."""

@@ -5,15 +5,15 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Sequence
 
-from netron_export.display.text import unique
 from netron_export.graph.desc import Path
 from netron_export.graph.groups import renamed
 from netron_export.graph.topology import Topology, reverse, sorted_positions
+from netron_export.support.text import unique
 
 
 def _cycles(producers: list[list[int]]) -> list[list[int]]:
     """Return the strongly connected sets of more than one box, by Kosaraju's two passes."""
-    consumers, seen, found = reverse(producers), [False] * len(producers), []
+    consumers, seen, cycles = reverse(producers), [False] * len(producers), []
     for start in reversed(sorted_positions(producers)):
         if not seen[start]:
             seen[start] = True
@@ -24,8 +24,8 @@ def _cycles(producers: list[list[int]]) -> list[list[int]]:
                         seen[consumer] = True
                         component.append(consumer)
             if len(component) > 1:
-                found.append(component)
-    return found
+                cycles.append(component)
+    return cycles
 
 
 class _Schedule:

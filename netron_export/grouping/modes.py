@@ -32,7 +32,7 @@ def _is_end(node: NodeDesc) -> bool:
 
 def module_paths(topology: Topology, is_body: bool = False) -> list[Path]:
     nodes = topology.nodes
-    placement = Placement(topology)
+    placement = Placement(topology, beside_norms=True)
     if not placement.has_names:
         split_crowded(topology, placement.paths, placement.data, _WORTH_STRUCTURE)
         for at in placement.data:
@@ -104,7 +104,9 @@ def _paths(graph: GraphDesc, asked: str | GroupFunction, owner: NodeDesc | None,
         return _own_paths(graph, topology, mode)
     if mode == "modules":
         return module_paths(topology, is_body)
-    paths = _cluster_paths(topology, partition_paths(topology) if mode == "partitions" else [()] * len(nodes))
+    # All of a delegate is one partition.
+    has_partitions = mode == "partitions" and not (owner and owner.node_type == ops.DELEGATE)
+    paths = _cluster_paths(topology, partition_paths(topology) if has_partitions else [()] * len(nodes))
     if asked != "auto" or not _is_large(graph, owner):
         return paths
     crowded_ends = not is_body and sum(map(_is_end, nodes)) > _CROWDED_LEVEL

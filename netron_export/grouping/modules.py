@@ -4,21 +4,32 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from enum import Enum
 
 from netron_export import ops
-from netron_export.graph.desc import NodeDesc, Path, common_path
+from netron_export.graph import notes
+from netron_export.graph.desc import NodeDesc, Path, common_path, has_weights
 from netron_export.graph.dtypes import INDEX_TYPES
-from netron_export.graph.scopes import PLUMBING, apparent_scope, stated_scope
+from netron_export.graph.scopes import (
+    PLUMBING,
+    REORDERS,
+    apparent_scope,
+    fused_layer,
+    scope_in_name,
+    stated_scope,
+    weight_scope,
+)
 from netron_export.graph.topology import Topology
 from netron_export.grouping.shared_calls import place_shared_calls
 from netron_export.ops import inserted
 from netron_export.quantization.ranges import constant_nodes
-from netron_export.quantization.scheme import has_weights
 
 _NAMED_SHARE = 0.3  # below this share of scoped names, the few that there are would only mislead
 _MANY_ENDS = 100
 _NORMALIZATION = re.compile(r"norm|^bn", re.IGNORECASE)
+_BATCH_NORM = re.compile(r"/BatchNorm[^/]*$")
+_PARTS_OF_A_LAYER = "Add", "MatMul", "Conv"
 
 
 class Role(Enum):
@@ -62,22 +73,63 @@ def roles_of(topology: Topology) -> list[Role]:
 
 
 def _serves_others(node: NodeDesc) -> bool:
-    """NNCF names what it inserts after the layer before it, but inserts it for the layers after it."""
-    return ops.op_of(node).is_quantizer or inserted.scales_input(node)
+    """NNCF and compilers name what they insert after the layer before it, but insert it for those after it."""
+    return ops.op_of(node).is_quantizer or inserted.scales_input(node) or node.node_type in REORDERS
+
+
+def _is_normalization(path: Path, operation: str) -> bool:
+    """In a Sequential, only the operation's name tells."""
+    return bool(path and (_NORMALIZATION.search(path[-1]) or _BATCH_NORM.search(operation)))
+
+
+def _enclosing(paths: Iterable[Path]) -> set[Path]:
+    return {path[:depth] for path in set(paths) for depth in range(len(path))}
+
+
+def _scopes_of_weights(nodes: list[NodeDesc], unnamed: list[int]) -> dict[int, Path]:
+    """A weight that several layers share tells the module of none."""
+    claims = []
+    for at in unnamed:
+        for port in nodes[at].inputs if has_weights(nodes[at]) else ():
+            if port.constant and (scope := weight_scope(port.constant.name)):
+                claims.append((at, port.constant.key, scope))
+    if not claims:
+        return {}
+    uses = Counter(port.constant.key for node in nodes for port in node.inputs if port.constant)
+    return {at: scope for at, key, scope in claims if uses[key] == 1}
+
+
+def _scopes_of_kernels(nodes: list[NodeDesc], unnamed: list[int], known: Iterable[Path]) -> dict[int, Path]:
+    """A kernel goes by the first named layer that it took in. An activation's own module is only its neighbour."""
+    fused = {at: name for at in unnamed if notes.FUSED in nodes[at].notes and (name := fused_layer(nodes[at]))}
+    if not fused:
+        return {}
+    scopes = {at: scope_in_name(name) or () for at, name in fused.items()}
+    enclosing = _enclosing([*known, *scopes.values()])
+    for at, scope in scopes.items():
+        is_own = _is_normalization(scope, fused[at]) or fused[at].rpartition("/")[2].startswith(_PARTS_OF_A_LAYER)
+        if has_weights(nodes[at]) and not is_own and scope not in enclosing:
+            scopes[at] = scope[:-1]
+    return scopes
 
 
 class Placement:
     """The path of each node, and whether it is ``movable``: placed by its neighbours, not by its name.
 
     The nodes that compute on data are placed first. ``place_the_rest`` adds the others around them.
+
+    A convolution loses its name when a batch norm is fused into it. It is then in the module around the norm if it is
+    the only layer there, and else in the norm's, which tells it from the others. A picture has it ``beside_norms``.
     """
 
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, topology: Topology, beside_norms: bool = False) -> None:
         self.topology = topology
+        self._beside_norms = beside_norms
         self.roles = roles_of(topology)
         self.paths: list[Path] = [()] * len(self.roles)
         self.data = [at for at in topology.order if self.roles[at] is Role.DATA]
         self.movable = [role is not Role.END for role in self.roles]
+        self._unnamed_layers: list[int] = []
         self.has_names = self._place_by_name()
         if self.has_names:
             self._place_unnamed()
@@ -95,7 +147,13 @@ class Placement:
         # `Conv_139/WithoutBiases` has no scope: nothing else starts with `Conv_139`.
         sharing = Counter(scope[0] for scope in apparent.values())
         scopes.update((at, scope) for at, scope in apparent.items() if sharing[scope[0]] > 1)
-        if len(scopes) < _NAMED_SHARE * len(own) or not any(scopes.values()):
+        unnamed = [at for at in own if at not in scopes]
+        scopes.update(_scopes_of_kernels(nodes, unnamed, scopes.values()))
+        by_weight = _scopes_of_weights(nodes, unnamed)
+        scopes.update(by_weight)
+        self._unnamed_layers = [at for at in unnamed if at not in by_weight and has_weights(nodes[at])]
+        original = [at for at in own if not inserted.is_inserted(nodes[at])]
+        if len(scopes.keys() & original) < _NAMED_SHARE * len(original) or not any(scopes.values()):
             return False
         place_shared_calls(self.topology, scopes)
         for at, scope in scopes.items():
@@ -109,15 +167,49 @@ class Placement:
                 path = self.paths[at] if path is None else common_path(path, self.paths[at])
         return path
 
+    def _place_by_consumers(self, unnamed: list[int], placed: list[bool]) -> None:
+        topology = self.topology
+        for at in reversed(unnamed):
+            neighbours, node = topology.consumers[at], topology.nodes[at]
+            path = self._common(neighbours, placed)
+            if path is None:
+                continue
+            if notes.KERNEL in node.notes and has_weights(node):
+                # The next kernel is another layer, so only a module that also holds the one before is sure.
+                before = self._common(topology.producers[at], placed)
+                path = path[:-1] if before is None else common_path(path, before)
+            self.paths[at], placed[at] = path, True
+
+    def _leave_norms(self) -> list[int]:
+        """Move the layers that took in a norm out of its module where that is due. Return all such layers."""
+        nodes, paths = self.topology.nodes, self.paths
+        in_norms = []
+        for at in self._unnamed_layers:
+            users = [nodes[user].name for user in self.topology.consumers[at]]
+            if _is_normalization(paths[at], fused_layer(nodes[at]) or "".join(users[:1])):
+                in_norms.append(at)
+        within: Counter[Path] = Counter()
+        if in_norms and not self._beside_norms:
+            for at in self.data:
+                if has_weights(nodes[at]):
+                    within.update(paths[at][:depth] for depth in range(len(paths[at])))
+        for at in in_norms:
+            around = paths[at][:-1]
+            if self._beside_norms or (around and within[around] == 1):
+                paths[at] = around
+        return in_norms
+
     def _place_unnamed(self) -> None:
         topology = self.topology
         unnamed = [at for at in self.data if self.movable[at]]
         placed = [role is Role.DATA and not movable for role, movable in zip(self.roles, self.movable, strict=True)]
-        for at in reversed(unnamed):
-            if (path := self._common(topology.consumers[at], placed)) is not None:
-                # A convolution that lost its name when the batch norm was fused in is the norm's sibling.
-                sibling = path and has_weights(topology.nodes[at]) and _NORMALIZATION.search(path[-1])
-                self.paths[at], placed[at] = path[:-1] if sibling else path, True
+        named = placed.copy()
+        self._place_by_consumers(unnamed, placed)
+        if with_norms := self._leave_norms():  # what serves such a layer follows it
+            placed = named
+            for at in with_norms:
+                placed[at] = True
+            self._place_by_consumers([at for at in unnamed if not placed[at]], placed)
         for at in unnamed:
             if not placed[at] and (path := self._common(topology.producers[at], placed)) is not None:
                 self.paths[at], placed[at] = path, True

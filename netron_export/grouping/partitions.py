@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from netron_export import ops
-from netron_export.display.text import unique
 from netron_export.graph import notes
 from netron_export.graph.desc import NodeDesc, Path
 from netron_export.graph.groups import Group, Kind
 from netron_export.graph.topology import Topology
 from netron_export.grouping.cycles import untangle
 from netron_export.ops.record import Role
+from netron_export.support.text import unique
 
 _LONGEST_FUSION = 4
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from netron_export.graph.desc import Path
+from netron_export.graph.desc import Path, has_weights
 from netron_export.graph.topology import Topology
-from netron_export.quantization.scheme import has_weights
 
 
 def _calls(topology: Topology, scopes: dict[int, Path], leaves: set[Path]) -> dict[Path, list[list[int]]]:
@@ -21,19 +20,19 @@ def _calls(topology: Topology, scopes: dict[int, Path], leaves: set[Path]) -> di
                 calls.setdefault(scope, []).append(call)
             call.append(at)
             call_of[at] = call
-    return {scope: found for scope, found in calls.items() if len(found) > 1}
+    return {scope: its_calls for scope, its_calls in calls.items() if len(its_calls) > 1}
 
 
 def _nearest(order: Iterable[int], links: Sequence[Sequence[int]], scopes: dict[int, Path]) -> dict[int, Path]:
     """For each node, return its own scope, or else that of the first node with one along these links."""
-    found: dict[int, Path] = {}
+    nearest: dict[int, Path] = {}
     for at in order:
         scope = scopes.get(at)
         if scope is None:
-            scope = next((found[other] for other in links[at] if other in found), None)
+            scope = next((nearest[other] for other in links[at] if other in nearest), None)
         if scope is not None:
-            found[at] = scope
-    return found
+            nearest[at] = scope
+    return nearest
 
 
 def _runs_outside(parent: Path, neighbours: Iterable[Path | None]) -> bool:

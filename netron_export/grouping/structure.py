@@ -8,11 +8,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from netron_export.display.text import unique
 from netron_export.graph.desc import Path
 from netron_export.graph.groups import Group, Kind, range_group, renamed
 from netron_export.graph.topology import Topology, sorted_positions
 from netron_export.grouping.tidy import RANGE
+from netron_export.support.text import unique
 
 _READABLE = 60  # boxes in a block that is left as it is
 _SMALLEST = 3

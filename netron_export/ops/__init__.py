@@ -9,6 +9,7 @@ from netron_export.graph import notes
 from netron_export.graph.desc import NodeDesc
 from netron_export.ops import onnx, onnxruntime, openvino, torch
 from netron_export.ops.record import Op
+from netron_export.ops.spelling import spell
 
 INPUT, OUTPUT, CONST = "Parameter", "Result", "Const"
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
@@ -30,6 +31,9 @@ _BY_NAME = {
     for name, op in DOMAINS[domain].items()
     if not (domain == "onnx" and name in onnx.OWN_ORDER)
 }
+
+WITH_SETTINGS = frozenset(spell(name) for table in DOMAINS.values() for name, op in table.items() if op.settings)
+"""The types of all nodes whose record may have ``settings``. Asking this first spares a large graph the lookups."""
 
 
 @lru_cache(maxsize=4096)
@@ -56,9 +60,9 @@ def op_named(node_type: str) -> Op:
 
 def op_of(node: NodeDesc) -> Op:
     """Return the record under the source's own domain and name, or else that under the shared name."""
-    found = node.notes
-    if found and (notes.SOURCE_TYPE in found or notes.DOMAIN in found):
-        return _spelled_op(node.node_type, found.get(notes.SOURCE_TYPE, ""), found.get(notes.DOMAIN))
+    noted = node.notes
+    if noted and (notes.SOURCE_TYPE in noted or notes.DOMAIN in noted):
+        return _spelled_op(node.node_type, noted.get(notes.SOURCE_TYPE, ""), noted.get(notes.DOMAIN))
     return _BY_NAME.get(node.node_type, UNKNOWN)
 
 

@@ -11,7 +11,7 @@ _INPUT_SCALES = "nncf_smooth_quant", "/awq_mul"
 # ONNX Runtime's dynamic quantizer.
 _OUTPUT_SCALES = "_output_quantized_cast", "_quant_scales_mul", "_quant_output_scale_mul"
 # NNCF's quantizers and decompressors.
-_OTHERS = re.compile(r"nncf_|(?:pre|post)_hook__|/fq_(?:input|output|weights)|/awq_mul")
+_OTHERS = "nncf_", "pre_hook__", "post_hook__", "/fq_input", "/fq_output", "/fq_weights", "/awq_mul"
 # Its adapters have counters for names, and are known by their weights.
 _ADAPTER_WEIGHTS = "_lora_A", "_lora_B"
 _APPENDED = re.compile(r"(?:_MatMul)?_quant$|_Q[248]$|_Bnb4$|_compressed_matmul$")
@@ -26,8 +26,13 @@ def rescales(node: NodeDesc) -> bool:
 
 
 def is_inserted(node: NodeDesc) -> bool:
-    is_adapter = any(port.constant and port.constant.name.endswith(_ADAPTER_WEIGHTS) for port in node.inputs)
-    return is_adapter or rescales(node) or bool(_OTHERS.search(node.name))
+    for port in node.inputs:
+        if port.constant and port.constant.name.endswith(_ADAPTER_WEIGHTS):
+            return True
+    for mark in _OTHERS:  # several times faster than one pattern
+        if mark in node.name:
+            return True
+    return rescales(node)
 
 
 def float_name(name: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from netron_export.ops.record import AllBut, Op, Role, at, named, table
 
 # Another family has operators of these names, with other operands.
-OWN_ORDER = "Slice", "Split", "Pad", "Attention"
+OWN_ORDER = "Slice", "Split", "Pad", "Attention", "DFT", "STFT"
 ALIASES = {
     **dict.fromkeys(("ai.onnx", "ai.onnx.preview"), "onnx"),
     **dict.fromkeys(("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas"), "qonnx"),
@@ -37,13 +37,29 @@ _STANDARD = table(
     ("CastLike", Op(role=Role.REARRANGE, keeps_quantization=True)),
     ("Slice", Op(role=Role.PICK, keeps_quantization=True, steering=named("- start stop axes step"))),
     ("Split", Op(keeps_quantization=True, steering=named("- split_lengths"))),
-    ("Pad", Op(keeps_quantization=True, steering=named("- pads - axes"))),
-    ("Resize", Op(keeps_quantization=True, averages=True, steering=named("- - - sizes"))),
+    ("Pad", Op(keeps_quantization=True, steering=named("- pads - axes"), settings=named("- - value"))),
+    (
+        "Resize",
+        Op(keeps_quantization=True, averages=True, steering=named("- - - sizes"), settings=named("- roi scales")),
+    ),
     ("ConstantOfShape", Op(steering=named("shape"))),
     ("RandomNormalLike RandomUniformLike Bernoulli", Op(changing=True)),
-    ("Attention FlexAttention LinearAttention RotaryEmbedding Trilu Scan Size RoiAlign", Op()),
-    ("ScatterND ScatterElements TensorScatter Max Min Sum Mean Neg Reciprocal And Or Xor Not", Op()),
-    ("LessOrEqual GreaterOrEqual LeakyRelu InstanceNormalization RMSNormalization SimplifiedLayerNormalization", Op()),
+    ("Attention FlexAttention LinearAttention RotaryEmbedding Scan Size RoiAlign", Op()),
+    ("Trilu", Op(settings=named("- k"))),
+    ("ReduceSumSquare ReduceLogSum ReduceLogSumExp", Op(settings=named("- axes"))),
+    ("CumProd", Op(settings=named("- axis"))),
+    ("CenterCropPad AffineGrid", Op(settings=named("- target_shape"))),
+    ("MaxUnpool", Op(settings=named("- - output_shape"))),
+    ("SplitToSequence", Op(settings=named("- split"))),
+    ("SequenceAt SequenceErase", Op(settings=named("- position"))),
+    ("SequenceInsert", Op(settings=named("- - position"))),
+    ("BlackmanWindow HammingWindow HannWindow", Op(settings=named("length"))),
+    ("MelWeightMatrix", Op(settings=named("mel_bins dft_length sample_rate lower_edge upper_edge"))),
+    ("DFT", Op(settings=named("- dft_length axis"))),
+    ("STFT", Op(settings=named("- frame_step - frame_length"))),
+    ("Max Min LessOrEqual GreaterOrEqual", Op(settings=named("left right"), may_learn=True)),
+    ("ScatterND ScatterElements TensorScatter Sum Mean Neg Reciprocal And Or Xor Not", Op()),
+    ("LeakyRelu InstanceNormalization RMSNormalization SimplifiedLayerNormalization", Op()),
 )
 _QONNX = table(
     (

@@ -83,6 +83,10 @@ class Op:
     """Where a constant states the bit width: as one number, or as two bounds."""
     steering: Mapping[str, str] = field(default_factory=dict)
     """Where an integer constant is a setting, and so never learned, with the name to show it under."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """Where a small constant of any wide type is a setting, with the key of the note that holds its numbers."""
+    may_learn: bool = False
+    """Some models learn or calibrate those settings. So only a single round number counts as one."""
     float_form: str | None = None
     """What a quantized operator was before."""
     infers_as: tuple[str, tuple[int, ...]] | None = None

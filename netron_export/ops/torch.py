@@ -54,6 +54,28 @@ def _int4_with_scales(node: NodeDesc, weight: PortDesc) -> Packing:
     return Packing("i4", (rows, columns), block if block < columns else 0)
 
 
+def _low_bit(bits: int) -> Unpacker:
+    """torchao's kernels for Arm take one row of bytes, and its sizes as arguments."""
+
+    def unpack(node: NodeDesc, weight: PortDesc) -> Packing | None:
+        rows, columns, group = (whole_number(node.attrs.get(key)) for key in ("n", "k", "group_size"))
+        return Packing(f"i{bits}", (rows, columns), group if group < columns else 0) if rows and columns else None
+
+    return unpack
+
+
+def _low_bit_kernels(bits: int) -> dict[str, Op]:
+    lookup = Op(float_form="Gather", weights=at(0), looks_up=True, packing=_low_bit(bits))
+    product = Op(float_form="FullyConnected", weights=at(1), packing=_low_bit(bits), quantizes_input=True)
+    return {
+        f"_linear_8bit_act_{bits}bit_weight": product,
+        f"_shared_embedding_{bits}bit": lookup,
+        f"_embedding_{bits}bit": replace(lookup, scales=at(1), zero_points=at(2)),
+    }
+
+
+LOW_BIT_WIDTHS = range(1, 9)
+_LOW_BIT = {name: op for bits in LOW_BIT_WIDTHS for name, op in _low_bit_kernels(bits).items()}
 _INT4_PRODUCT = Op(float_form="FullyConnected", weights=at(1), scales=at(2), zero_points=at(3), packing=_tiled_int4)
 _TABLE = Op(float_form="Gather", weights=at(0), scales=at(1), zero_points=at(2), looks_up=True)
 _PACKED = Op(weights=at(1), bias=at(2), ranges=AllBut(at(0, 1, 2)))
@@ -256,7 +278,7 @@ DOMAINS = {
     "quantized_decomposed": _DECOMPOSED,
     "sparse": _SPARSE,
     "onednn": _ONEDNN,
-    "torchao": _TORCHAO,
+    "torchao": _TORCHAO | _LOW_BIT,
     "export": _EXPORT,
     "nncf": _NNCF,
     "nn": _MODULES,

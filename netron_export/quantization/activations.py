@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from enum import Enum
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc, clone, rebuilt
+from netron_export.graph.desc import GraphDesc, NodeDesc, clone, has_weights, rebuilt
 from netron_export.graph.dtypes import narrow_width
 from netron_export.graph.numbers import whole_number
+from netron_export.graph.scheme import Status
+from netron_export.graph.status_notes import set_status
 from netron_export.graph.topology import Topology
 from netron_export.ops import inserted
 from netron_export.ops.record import Op, Role
+from netron_export.quantization.dynamic import measures_input, measures_range, rounds_by_measured_range
 from netron_export.quantization.quantizers import quantizer_bits
-from netron_export.quantization.scheme import Status, has_weights, set_status
 
 _UNRECORDED = -1  # quantized, to a width that the source does not say
 _READS_NO_NUMBERS = ops.NOT_OPERATIONS | {"ShapeOf", "Assign", "ReadValue", ops.DELEGATE}
@@ -38,8 +40,10 @@ def computes(node: NodeDesc, op: Op) -> bool:
 
 def _fed_width(node: NodeDesc, arriving: Widths) -> int:
     """Integer operators and compiled kernels take the integers themselves."""
-    port = next((port for port in node.inputs if port.port_id in arriving), None)
-    return 0 if port is None else arriving[port.port_id] or narrow_width(port.precision)
+    for port in node.inputs:
+        if port.port_id in arriving:
+            return arriving[port.port_id] or narrow_width(port.precision)
+    return 0
 
 
 def _input_bits(node: NodeDesc, op: Op, arriving: Widths) -> int:
@@ -62,7 +66,7 @@ def _integer_result(node: NodeDesc, op: Op) -> int:
     return narrow_width(node.outputs[0].precision) or (8 if op.gives_integers else 0)
 
 
-def _with_input_status(node: NodeDesc, op: Op, arriving: Widths) -> NodeDesc:
+def _with_input_status(node: NodeDesc, op: Op, arriving: Widths, is_fed_dynamically: bool) -> NodeDesc:
     status = node.status or Status(None)
     if status.activation_bits or op.looks_up or (status.weights is not None and not status.weight_bits):
         return node
@@ -73,36 +77,39 @@ def _with_input_status(node: NodeDesc, op: Op, arriving: Widths) -> NodeDesc:
     if bits == _UNRECORDED:
         bits, status = 8, replace(status, assumed=True)
     new = clone(node)
-    set_status(new, replace(status, activation_bits=bits))
+    is_dynamic = measures_input(op) if op.quantizes_input else is_fed_dynamically
+    set_status(new, replace(status, activation_bits=bits, is_dynamic=is_dynamic))
     return new
 
 
 class _Flow:
     """The widths of one graph's tensors, from its inputs onwards."""
 
-    def __init__(self, graph: GraphDesc, outer: Widths) -> None:
+    def __init__(self, graph: GraphDesc, outer: Widths, outer_dynamic: Container[str] = ()) -> None:
         self.graph, self.outer, self.topology = graph, outer, Topology(graph)
         self.leaving = [0] * len(graph.nodes)
         self.forms: dict[int, _Form] = {}
+        self.outer_dynamic = outer_dynamic
+        self.dynamic: set[int] = set()  # the nodes whose output was quantized by a measured range
 
     def _arriving(self, at: int, op: Op) -> Widths:
-        links = zip(self.topology.incoming[at], self.topology.producers[at], strict=True)
-        return {
-            edge.to_port: self.leaving[producer]
-            for edge, producer in links
-            if edge.to_port not in op.ranges and not self._is_range(producer, edge.from_port)
-        }
+        widths = {}
+        for edge, producer in zip(self.topology.incoming[at], self.topology.producers[at], strict=True):
+            if edge.to_port not in op.ranges and not self._is_range(producer, edge.from_port):
+                widths[edge.to_port] = self.leaving[producer]
+        return widths
 
     def _is_range(self, producer: int, port_id: str) -> bool:
         """A dynamic quantizer gives its scale and zero point after its data."""
-        return (
-            bool(self.leaving[producer])
-            and ops.op_of(node := self.graph.nodes[producer]).is_quantizer
-            and port_id != node.outputs[0].port_id
-        )
+        if not self.leaving[producer]:
+            return False
+        node = self.graph.nodes[producer]
+        return ops.op_of(node).is_quantizer and port_id != node.outputs[0].port_id
 
     def _form_of_input(self, at: int) -> _Form | None:
-        producer = self.topology.operand(at) if self.forms else None
+        if not self.forms:
+            return None
+        producer = self.topology.operand(at)
         return None if producer is None else self.forms.get(producer)
 
     def _converted(self, at: int, node: NodeDesc, arriving: int) -> int:
@@ -126,10 +133,12 @@ class _Flow:
     def _output_bits(self, at: int, node: NodeDesc, op: Op, arriving: Widths) -> int:
         first, form = arriving.get("0", 0), self._form_of_input(at)
         if op.is_quantizer:
-            is_table = op.role is Role.DEQUANTIZE and form is _Form.WEIGHTS
+            if op.role is Role.DEQUANTIZE and form is _Form.WEIGHTS:
+                return 0
             own = quantizer_bits(node)
-            narrowest = min(own, first) if op.role is Role.DEQUANTIZE and own and first > 0 else own
-            return 0 if is_table else narrowest or first or _UNRECORDED
+            if op.role is Role.DEQUANTIZE and own and first > 0:
+                return min(own, first)
+            return own or first or _UNRECORDED
         if bits := _integer_result(node, op):
             return bits
         if op.role is Role.CLIP and first and (notes.BITS in node.notes or narrow_width(node.inputs[0].precision)):
@@ -151,18 +160,39 @@ class _Flow:
             return self.outer.get(node.notes.get(notes.OUTER_INPUT, ""), 0)
         return 0
 
+    def _dynamic_inputs(self, at: int, arriving: Widths) -> set[str]:
+        ports = set()
+        if self.dynamic:
+            for edge, producer in zip(self.topology.incoming[at], self.topology.producers[at], strict=True):
+                if producer in self.dynamic and arriving.get(edge.to_port):
+                    ports.add(edge.to_port)
+        return ports
+
+    def _gives_dynamic(self, at: int, node: NodeDesc, op: Op, is_fed_dynamically: bool) -> bool:
+        """Of a node whose output is quantized."""
+        if op.role in (Role.QUANTIZE, Role.FAKE_QUANTIZE):
+            return measures_range(self.topology, at)
+        if node.node_type == ops.INPUT:
+            return node.notes.get(notes.OUTER_INPUT, "") in self.outer_dynamic
+        if node.node_type == "Convert" and narrow_width(node.outputs[0].precision):
+            return is_fed_dynamically or rounds_by_measured_range(self.topology, at)
+        return is_fed_dynamically and not op.gives_integers
+
     def _step(self, at: int, node: NodeDesc) -> NodeDesc:
         op = ops.op_of(node)
         arriving = self._arriving(at, op)
-        if self._continues_dequantizer(at, node, op):
-            self.leaving[at] = arriving.get("0", 0)
+        dynamic = self._dynamic_inputs(at, arriving)
+        is_dequantizing = self._continues_dequantizer(at, node, op)
+        self.leaving[at] = arriving.get("0", 0) if is_dequantizing else self._output_bits(at, node, op, arriving)
+        if self.leaving[at] and self._gives_dynamic(at, node, op, bool(dynamic)):
+            self.dynamic.add(at)
+        if is_dequantizing:
             return node
-        self.leaving[at] = self._output_bits(at, node, op, arriving)
         if node.bodies:
             node = clone(node)
-            node.bodies = {label: _Flow(body, arriving).marked() for label, body in node.bodies.items()}
+            node.bodies = {label: _Flow(body, arriving, dynamic).marked() for label, body in node.bodies.items()}
         is_part_of_quantizer = op.role is Role.CLIP and self.leaving[at]
-        return node if is_part_of_quantizer else _with_input_status(node, op, arriving)
+        return node if is_part_of_quantizer else _with_input_status(node, op, arriving, bool(dynamic))
 
     def marked(self) -> GraphDesc:
         nodes = self.graph.nodes.copy()
@@ -190,6 +220,6 @@ def without_input_statuses(graph: GraphDesc) -> GraphDesc:
     nodes = [clone(node) for node in graph.nodes]
     for node in nodes:
         if node.status and node.status.activation_bits:
-            set_status(node, replace(node.status, activation_bits=0) if has_weights(node) else None)
+            set_status(node, replace(node.status, activation_bits=0, is_dynamic=False) if has_weights(node) else None)
         node.bodies = {label: without_input_statuses(body) for label, body in node.bodies.items()}
     return rebuilt(graph, nodes)

@@ -9,9 +9,11 @@ from netron_export.graph import notes
 from netron_export.graph.desc import Dim, NodeDesc
 from netron_export.graph.dtypes import INDEX_TYPES, elements, narrow_width, width
 from netron_export.graph.numbers import whole_number
+from netron_export.graph.scheme import CODEBOOK, INT, LOWERED, format_of
 from netron_export.ops.record import Op, Role
+from netron_export.quantization.axes import Spread, broadcast_spread, quantizer_spread, reshaped_spread
+from netron_export.quantization.order import TRANSPOSES, permutation, transposed
 from netron_export.quantization.quantizers import declared_group_size, quantizer_bits
-from netron_export.quantization.scheme import CODEBOOK, INT, format_of
 from netron_export.quantization.stored import Operands, Stored, is_matrix
 
 _TWO_SCALES = "two scales"
@@ -54,6 +56,20 @@ def _group_size(before: Sequence[Dim], axis: int, after: Sequence[Dim]) -> int:
     return 0 if stays_apart else size
 
 
+def _transposed(stored: Stored, node: NodeDesc, operands: Operands) -> Stored:
+    axes = permutation(node, operands["1"].value if "1" in operands else None)
+    new = stored.copy()
+    new.order = transposed(stored.order, node.inputs[0].shape, axes)
+    new.scales, new.zero_points = _permuted(stored.scales, axes), _permuted(stored.zero_points, axes)
+    return new
+
+
+def _permuted(spread: Spread, axes: list[int] | None) -> Spread:
+    if axes is None or len(axes) != len(spread):
+        return ()
+    return tuple(spread[axis] for axis in axes)
+
+
 def _rearranged(node: NodeDesc, operands: Operands) -> Stored | None:
     stored, kind, output = operands.get("0"), node.node_type, node.outputs[0]
     if stored is None:
@@ -63,10 +79,17 @@ def _rearranged(node: NodeDesc, operands: Operands) -> Stored | None:
     before = node.inputs[0].shape
     if kind == "Broadcast" and elements(output.shape) != elements(before):
         return None
-    if not stored.shared_axis:
+    if kind in TRANSPOSES:
+        return _transposed(stored, node, operands)
+    if not (stored.shared_axis or stored.scales or stored.zero_points):
         return stored
-    new = stored.copy()
-    if kind == "Reshape" and (group_size := _group_size(before, stored.shared_axis, output.shape)):
+    new, shapes = stored.copy(), (tuple(before), tuple(output.shape))
+    new.scales, new.zero_points = reshaped_spread(stored.scales, *shapes), reshaped_spread(stored.zero_points, *shapes)
+    if (
+        kind == "Reshape"
+        and stored.shared_axis
+        and (group_size := _group_size(before, stored.shared_axis, output.shape))
+    ):
         new.learn(group_size=group_size, bits=4 if new.assumed else new.bits)
         new.shared_axis = 0
     return new
@@ -105,10 +128,12 @@ def _is_symmetric(stored: Stored, node: NodeDesc, role: Role, operands: Operands
 
 
 def _number_format(stored: Stored, node: NodeDesc) -> str:
-    rounded_to = (
-        node.attrs.get("destination_type", "f8") if node.node_type == "FakeConvert" else node.outputs[0].precision
-    )
-    return stored.scheme.number_format if format_of(rounded_to) == INT and rounded_to != "f8" else rounded_to
+    rounded_to = node.outputs[0].precision
+    if node.node_type == "FakeConvert":
+        rounded_to = node.attrs.get("destination_type", "f8")
+    if format_of(rounded_to) == INT and rounded_to != "f8":
+        return stored.scheme.number_format
+    return rounded_to
 
 
 def _quantized(node: NodeDesc, operands: Operands) -> Stored | None:
@@ -121,18 +146,25 @@ def _quantized(node: NodeDesc, operands: Operands) -> Stored | None:
         new.opaque = new.opaque or notes.DOMAIN in node.notes
     elif op.role is not Role.DEQUANTIZE:
         new.assumed = False
-    has_scale = "1" in operands and node.node_type != "FakeQuantize"
+    scale_type, per_tensor, origin = new.scheme.scale_type, new.scheme.per_tensor, new.scheme.origin
+    if "1" in operands:
+        per_tensor = operands["1"].count == 1
+        if node.node_type != "FakeQuantize":  # which has a range there, and no scale
+            scale_type = operands["1"].precision
+    if notes.BITS in node.notes or node.node_type.endswith("_lora"):
+        origin = node.node_type
     new.learn(
         bits=bits,
         stored_as=new.precision,
         number_format=_number_format(new, node),
         group_size=declared_group_size(node, node.outputs[0].shape) or new.scheme.group_size,
         symmetric=_is_symmetric(new, node, op.role, operands),
-        scale_type=operands["1"].precision if has_scale else new.scheme.scale_type,
-        per_tensor=operands["1"].count == 1 if "1" in operands else new.scheme.per_tensor,
+        scale_type=scale_type,
+        per_tensor=per_tensor,
         levels=whole_number(node.attrs.get("levels")),
-        origin=node.node_type if notes.BITS in node.notes or node.node_type.endswith("_lora") else new.scheme.origin,
+        origin=origin,
     )
+    new.scales = quantizer_spread(node) or new.scales
     if op.role is not Role.QUANTIZE:  # its dequantizer has the same scales
         _take_in(new, operands)
         new.is_scaled = True
@@ -168,12 +200,18 @@ def _decompressing(operands: Operands, main: str) -> Stored | None:
 def _shared_axis(shape: Sequence[Dim], scale: Sequence[Dim]) -> int:
     if len(shape) != len(scale) or len(shape) < 3:
         return 0
-    shared = [axis for axis, (size, own) in enumerate(zip(shape, scale, strict=True)) if own == 1 and size != 1]
+    shared = []
+    for axis, size in enumerate(shape):
+        if scale[axis] == 1 and size != 1:
+            shared.append(axis)
     return shared[0] if len(shared) == 1 else 0
 
 
 def _other_port(operands: Operands, main: str) -> str | None:
-    return next((port_id for port_id in operands if port_id != main), None)
+    for port_id in operands:
+        if port_id != main:
+            return port_id
+    return None
 
 
 def _with_step(formula: str, step: str) -> str:
@@ -186,7 +224,7 @@ def _learn_scale(new: Stored, scale: Stored) -> None:
         formula = _with_step(formula, "no zero point")
     if scale.is_scaled:  # as in NVFP4
         formula = _with_step(formula, _TWO_SCALES)
-    symmetric = scheme.symmetric is not False
+    symmetric = scheme.symmetric if scheme.origin == LOWERED else scheme.symmetric is not False
     new.learn(symmetric=symmetric, scale_type=scale.precision, per_tensor=scale.count == 1, formula=formula)
 
 
@@ -198,6 +236,7 @@ def _scaled(node: NodeDesc, operands: Operands) -> Stored | None:
     if scale is not None and not new.is_scaled:
         shapes = {port.port_id: port.shape for port in node.inputs}
         new.shared_axis = _shared_axis(shapes[main], shapes[scale])
+        new.scales = broadcast_spread(tuple(shapes[main]), tuple(shapes[scale]))
         _learn_scale(new, operands[scale])
     elif scale is not None:
         new.learn(formula=_with_step(new.scheme.formula, _TWO_SCALES))
@@ -228,6 +267,12 @@ def _shifted(node: NodeDesc, operands: Operands) -> Stored | None:
     is_centred = new.bits < 8 and new.precision.startswith("u") and zero_point.count == 1
     formula = _with_step(new.scheme.formula, _unusual_shift(new, node, main))
     new.learn(symmetric=bool(zero_point.constant.zero) or is_centred, formula=formula)
+    if not new.scheme.symmetric:
+        shapes = {port.port_id: tuple(port.shape) for port in node.inputs}
+        new.zero_points = broadcast_spread(shapes[main], shapes[shift])
+    if new.precision == "i8" and node.node_type == "Subtract" and node.notes.get(notes.SOURCE_TYPE, "")[:5] == "aten.":
+        # PyTorch subtracts a zero point even where it is all zeros, so only its values tell.
+        new.learn(symmetric=zero_point.constant.zero, origin=LOWERED)
     return new
 
 
@@ -270,10 +315,14 @@ def advance(node: NodeDesc, op: Op, operands: Operands) -> Stored | None:
 
 def computed(node: NodeDesc, op: Op, operands: Operands) -> Stored:
     """Return what is known of the result of any other operation on constants."""
-    new = _computed_from(
-        operands["0"] if op.only_moves and not op.joins and "0" in operands else operands[_largest(operands)]
-    )
-    matrices = [operands[port.port_id] for port in node.inputs if port.port_id in operands and is_matrix(port.shape)]
+    passes_first_on = op.only_moves and not op.joins and "0" in operands
+    main = "0" if passes_first_on else _largest(operands)
+    new = _computed_from(operands[main])
+    new.order, new.scales, new.zero_points = (), (), ()
+    matrices = []
+    for port in node.inputs:
+        if port.port_id in operands and is_matrix(port.shape):
+            matrices.append(operands[port.port_id])
     if op.only_moves:
         is_readable = len({stored.scheme for stored in matrices if not stored.holds_indices}) < 2
     else:

@@ -7,13 +7,17 @@ from dataclasses import replace
 from netron_export import ops
 from netron_export.display.totals import Totals
 from netron_export.graph import notes
-from netron_export.graph.desc import Constant, EdgeDesc, GraphDesc, NodeDesc, PortDesc, clone, rebuilt
+from netron_export.graph.desc import Constant, EdgeDesc, GraphDesc, NodeDesc, PortDesc, clone, has_weights, rebuilt
 from netron_export.graph.dtypes import INDEX_TYPES
 from netron_export.graph.file_format import is_from_format_1
+from netron_export.graph.scheme import COMBINED, NO_AXES, UNKNOWN_STATUS, Status
+from netron_export.graph.status_notes import set_status
 from netron_export.graph.topology import Topology
 from netron_export.ops.record import Op, Role
+from netron_export.quantization.axes import axes_text, quantizer_spread
 from netron_export.quantization.chains import advance, computed
-from netron_export.quantization.scheme import UNKNOWN_STATUS, Status, has_weights, set_status
+from netron_export.quantization.combined import combined, possible_weights
+from netron_export.quantization.order import order_text
 from netron_export.quantization.stored import Operands, Stored, is_matrix
 from netron_export.quantization.weights import as_used, holds_unread_weight, weight_of
 
@@ -34,6 +38,24 @@ def _with_rows(node: NodeDesc, rows: Operands) -> list[PortDesc]:
     return inputs
 
 
+def _note_what_rows_hide(node: NodeDesc, rows: Operands) -> None:
+    """A row does not show a Transpose that keeps its shape, and an export drops a quantizer's ranges."""
+    orders = []
+    for port in node.inputs:
+        stored = rows.get(port.port_id)
+        if stored is None or not stored.order:
+            continue
+        if text := order_text(stored.order, tuple(stored.first_shape) == tuple(port.shape)):
+            orders.append(f"input {port.port_id}: {text}")
+    # What a file has recorded stays, since the file may lack what told it.
+    if orders:
+        node.notes = {notes.REORDERED: "; ".join(orders), **node.notes}
+    if "0" not in rows and ops.op_of(node).is_quantizer:
+        axes = axes_text(quantizer_spread(node), node.inputs[0].shape)
+        if axes not in ("", NO_AXES):
+            node.notes = {notes.RANGE_AXES: axes, **node.notes}
+
+
 def _body_prefix(prefix: str, node: NodeDesc, label: str) -> str:
     return f"{prefix}{node.node_id}/{label}/"
 
@@ -43,18 +65,25 @@ class _Folding:
 
     def __init__(self, graph: GraphDesc, outer: Operands, prefix: str, is_refold: bool) -> None:
         self.graph, self.outer, self.prefix = graph, outer, prefix
-        self.topology = topology = Topology(graph)
-        self.read = {edge.from_node for edge in graph.edges}
-        # Netron would let a Result swallow its constant, so that one stays a box.
-        results = [at for at, node in enumerate(graph.nodes) if node.node_type == ops.OUTPUT]
-        self.returned = {edge.from_node for at in results for edge in topology.incoming[at]}
+        self.topology = Topology(graph)
+        self.read: set[str] = set()
+        self.returned: set[str] = set()
         self.stored: list[Stored | None] = [None] * len(graph.nodes)  # for each node whose output is constant
         self.picked: dict[int, Stored] = {}  # for each node that gives a weight, in a part or shape chosen at run time
         self.is_refold = is_refold
         self.kept: list[NodeDesc | None] = [None] * len(graph.nodes)
         self.edges: list[EdgeDesc] = []
 
+    def _note_readers(self) -> None:
+        self.read = {edge.from_node for edge in self.graph.edges}
+        # Netron would let a Result swallow its constant, so that one stays a box.
+        for at, node in enumerate(self.graph.nodes):
+            if node.node_type == ops.OUTPUT:
+                for edge in self.topology.incoming[at]:
+                    self.returned.add(edge.from_node)
+
     def run(self) -> GraphDesc:
+        self._note_readers()
         nodes = self.graph.nodes
         for at in self.topology.order:
             node = nodes[at]
@@ -73,19 +102,21 @@ class _Folding:
         if given is None:
             constant = Constant(node.name, key)
         else:
-            overhead = given.overhead if given.scheme else 0  # else the chain counts it
             constant = Constant(
                 node.name,
                 key,
                 given.value,
                 given.bits,
-                overhead,
+                given.overhead,
                 given.zero,
                 given.scheme,
                 given.input_bits,
                 given.opaque,
+                given.has_input_scale,
             )
-        self.stored[at] = Stored.of(constant, port)
+        stored = self.stored[at] = Stored.of(constant, port)
+        if not constant.scheme:
+            stored.overhead = 0  # the chain counts it
         # One that nothing reads goes: PT2E leaves each float weight beside its quantized copy.
         if node.node_id in self.read and not self._can_be_row(node):
             box = self.kept[at] = clone(node)
@@ -95,8 +126,9 @@ class _Folding:
         """Return those that become rows, and those that come from a box. Keep the edges that stay."""
         rows: Operands = {}
         drawn: Operands = {}
-        incoming = self.topology.incoming[at]
-        for edge, producer in zip(incoming, self.topology.producers[at], strict=True):
+        incoming, position = self.topology.incoming[at], self.topology.position
+        for edge in incoming:  # a strict `zip` with the producers takes longer to make than this loop to run
+            producer = position[edge.from_node]
             operand = self.stored[producer]
             if operand is not None and self.kept[producer] is None:
                 rows[edge.to_port] = operand
@@ -105,7 +137,9 @@ class _Folding:
             if operand is not None:
                 drawn[edge.to_port] = operand
         if len(incoming) < len(node.inputs):
-            rows.update((port.port_id, self._held(node, port, port.constant)) for port in node.inputs if port.constant)
+            for port in node.inputs:
+                if port.constant:
+                    rows[port.port_id] = self._held(node, port, port.constant)
         return rows, drawn
 
     def _held(self, node: NodeDesc, port: PortDesc, constant: Constant) -> Stored:
@@ -116,8 +150,11 @@ class _Folding:
         return stored
 
     def _picked_operands(self, at: int) -> Operands:
-        links = zip(self.topology.incoming[at], self.topology.producers[at], strict=True)
-        return {edge.to_port: self.picked[producer] for edge, producer in links if producer in self.picked}
+        operands = {}
+        for edge in self.topology.incoming[at]:
+            if (producer := self.topology.position[edge.from_node]) in self.picked:
+                operands[edge.to_port] = self.picked[producer]
+        return operands
 
     def _take_operation(self, at: int, node: NodeDesc) -> None:
         rows, drawn = self._constant_operands(at, node)
@@ -152,17 +189,24 @@ class _Folding:
 
     def _results_that_return(self, at: int) -> list[str]:
         nodes, consumers = self.graph.nodes, self.topology.consumers
-        copies = [c for c in consumers[at] if nodes[c].node_type == "Identity"]
-        return [nodes[c].name for same in (at, *copies) for c in consumers[same] if nodes[c].node_type == ops.OUTPUT]
+        copies = [reader for reader in consumers[at] if nodes[reader].node_type == "Identity"]
+        results = []
+        for same in at, *copies:
+            for reader in consumers[same]:
+                if nodes[reader].node_type == ops.OUTPUT:
+                    results.append(nodes[reader].name)
+        return results
 
     def _with_rows(self, node: NodeDesc, rows: Operands, constants: Operands) -> NodeDesc:
         new = clone(node)
         new.inputs = _with_rows(node, rows)
+        if constants:
+            _note_what_rows_hide(new, rows)
         if node.bodies:
-            new.bodies = {
-                label: _Folding(body, constants, _body_prefix(self.prefix, node, label), self.is_refold).run()
-                for label, body in node.bodies.items()
-            }
+            new.bodies = {}
+            for label, body in node.bodies.items():
+                prefix = _body_prefix(self.prefix, node, label)
+                new.bodies[label] = _Folding(body, constants, prefix, self.is_refold).run()
         return new
 
     def _follow_pick(self, at: int, node: NodeDesc, op: Op, operands: Operands) -> None:
@@ -172,33 +216,48 @@ class _Folding:
             if stored is None or stored.holds_indices or not _keeps_a_matrix(node.inputs[0], op):
                 return
             picked = (advance(node, op, {"0": stored}) or stored).copy()
-            picked.lookups += (at,) if op.looks_up else ()
+            if op.looks_up:
+                picked.lookups += (at,)
             self.picked[at] = picked
         elif len(operands) == len(node.inputs) and node.outputs and (link := advance(node, op, operands)):
             self.picked[at] = link
+        elif node.outputs and (mixed := combined(node, op, operands)):
+            self.picked[at] = mixed
 
     def _multiplies_positions(self, at: int) -> bool:
         """Whether a layer's input is integers that were only turned into floats, as that of rotary frequencies is."""
-        source = next((p for p in self.topology.producers[at] if self.stored[p] is None and p not in self.picked), None)
+        source = None
+        for producer in self.topology.producers[at]:
+            if self.stored[producer] is None and producer not in self.picked:
+                source = producer
+                break
         for _ in range(_LONGEST_DETOUR):
             if source is None:
                 return False
             node = self.graph.nodes[source]
             if node.node_type in ("Range", "arange") or any(port.precision in INDEX_TYPES for port in node.outputs):
                 return True
-            source = self.topology.operand(source) if ops.op_of(node).role is Role.REARRANGE else None
+            if ops.op_of(node).role is not Role.REARRANGE:
+                return False
+            source = self.topology.operand(source)
         return False
 
     def _weight_status(self, at: int, node: NodeDesc, op: Op, constants: Operands, picked: Operands) -> Status | None:
         if op is ops.UNKNOWN:
             return UNKNOWN_STATUS if holds_unread_weight(node, op, constants) else None
-        if found := weight_of(node, op, constants):
+        if own_weight := weight_of(node, op, constants):
+            _, status = own_weight
             shapes = [port.shape for port in node.inputs if port.port_id in constants]
             is_table = not op.looks_up and not any(map(is_matrix, shapes)) and self._multiplies_positions(at)
-            return None if is_table else found[1]
-        if op.looks_up or not (found := weight_of(node, op, picked)):
+            return None if is_table else status
+        if op.looks_up:
             return None
-        weight, status = found
+        picked_weight = weight_of(node, op, possible_weights(node, op, picked))
+        if picked_weight is None:
+            return None
+        weight, status = picked_weight
+        if weight.mix:
+            return replace(status, weights=status.weights and replace(status.weights, origin=COMBINED))
         for lookup in weight.lookups:
             if picker := self.kept[lookup]:
                 set_status(picker, None)
@@ -231,18 +290,18 @@ def unfolded(graph: GraphDesc, folded: GraphDesc) -> GraphDesc:
     weights = {key: port.constant for key, (port, _) in Totals(folded.nodes).weights.items()}
 
     def annotate(graph: GraphDesc, folded: GraphDesc, prefix: str) -> GraphDesc:
-        twins = {node.node_id: node for node in folded.nodes}
+        folded_nodes = {node.node_id: node for node in folded.nodes}
         nodes = [clone(node) for node in graph.nodes]
         for node in nodes:
-            if twin := twins.get(node.node_id):
-                node.notes, node.status = twin.notes, twin.status
+            if folded_node := folded_nodes.get(node.node_id):
+                node.notes, node.status = folded_node.notes, folded_node.status
                 node.bodies = {
-                    label: annotate(body, twin.bodies[label], _body_prefix(prefix, node, label))
+                    label: annotate(body, folded_node.bodies[label], _body_prefix(prefix, node, label))
                     for label, body in node.bodies.items()
                 }
             if node.node_type == ops.CONST:
                 weight = weights.get(prefix + node.node_id)
-                mark = weight and Constant(node.name, weight.key, bits=weight.bits)
+                mark = weight and Constant(node.name, weight.key, bits=weight.bits, overhead=weight.overhead)
                 node.outputs = [_bare(port, mark) for port in node.outputs]
         return rebuilt(graph, nodes)
 

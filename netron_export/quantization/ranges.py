@@ -30,13 +30,13 @@ def constant_nodes(topology: Topology) -> list[bool]:
 def _constant_range_edges(topology: Topology) -> dict[Input, int]:
     """Return each range input that a constant feeds over an edge, with that constant's position."""
     static = constant_nodes(topology)
-    found = {}
+    constant_of = {}
     for at, node in enumerate(topology.nodes):
         if ranges := ops.op_of(node).ranges:
             for edge, producer in zip(topology.incoming[at], topology.producers[at], strict=True):
                 if edge.to_port in ranges and static[producer]:
-                    found[node.node_id, edge.to_port] = producer
-    return found
+                    constant_of[node.node_id, edge.to_port] = producer
+    return constant_of
 
 
 def _left_unread(topology: Topology, dropped: dict[Input, int]) -> set[str]:
@@ -49,8 +49,9 @@ def _left_unread(topology: Topology, dropped: dict[Input, int]) -> set[str]:
         readers[at] -= 1
         if not readers[at]:
             unread.add(topology.nodes[at].node_id)
-            links = zip(topology.incoming[at], topology.producers[at], strict=True)
-            released += [producer for edge, producer in links if (edge.to_node, edge.to_port) not in dropped]
+            for edge, producer in zip(topology.incoming[at], topology.producers[at], strict=True):
+                if (edge.to_node, edge.to_port) not in dropped:
+                    released.append(producer)
     return unread
 
 
@@ -78,5 +79,8 @@ def drop_ranges(graph: GraphDesc) -> GraphDesc:
     dropped = _constant_range_edges(topology)
     unread = _left_unread(topology, dropped)
     nodes = [_without_ranges(node, dropped) for node in graph.nodes if node.node_id not in unread]
-    edges = [edge for edge in graph.edges if edge.to_node not in unread and (edge.to_node, edge.to_port) not in dropped]
+    edges = []
+    for edge in graph.edges:
+        if edge.to_node not in unread and (edge.to_node, edge.to_port) not in dropped:
+            edges.append(edge)
     return rebuilt(graph, nodes, edges)

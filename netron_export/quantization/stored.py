@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
 from netron_export.graph.desc import Constant, Dim, PortDesc
 from netron_export.graph.dtypes import INDEX_TYPES, elements, narrow_width, stored_bytes
-from netron_export.quantization.scheme import Scheme, format_of
+from netron_export.graph.scheme import Scheme, format_of
+from netron_export.quantization.axes import Spread
+from netron_export.quantization.order import Order
 
 _IN_FLOAT = Scheme()
 _NARROW: dict[str, Scheme] = {}
@@ -28,7 +31,15 @@ def _changed(scheme: Scheme, **facts: Any) -> Scheme:
 
 
 def is_matrix(shape: Sequence[Dim]) -> bool:
-    return len(shape) > 1 and sum(1 for dim in shape if dim != 1) > 1
+    return len(shape) - shape.count(1) > 1
+
+
+class Mix(Enum):
+    """How a stored matrix was combined with an input."""
+
+    MODULATED = "with a smaller one, so that the result still has the matrix's form"
+    MATRIX = "with one that is as large, into a plain matrix"
+    AMONG_DATA = "with one that is as large, into a tensor of another rank"
 
 
 @dataclass(slots=True)
@@ -49,6 +60,12 @@ class Stored:
     """The one axis along which a scale is shared, if that is not the first. A Reshape may make groups of it."""
     lookups: tuple[int, ...] = ()
     """The positions of the nodes that picked this matrix from a stack of them."""
+    first_shape: Sequence[Dim] = ()
+    """The one that it is stored in."""
+    order: Order = ()
+    scales: Spread = ()
+    zero_points: Spread = ()
+    mix: Mix | None = None
     shape: Sequence[Dim] | None = None
     """The true one, where the port has that of packed bytes."""
 
@@ -56,13 +73,16 @@ class Stored:
     def of(cls, constant: Constant, port: PortDesc) -> Stored:
         scheme = constant.scheme or _scheme_of_type(port.precision)
         count = elements(port.shape)
-        return cls(constant, port.precision, count, constant.value, constant.overhead, scheme, constant.opaque)
+        stored = cls(constant, port.precision, count, constant.value, constant.overhead, scheme, constant.opaque)
+        stored.first_shape = port.shape
+        return stored
 
     def copy(self) -> Stored:
         # `dataclasses.replace` takes five times as long, and a large model has tens of thousands of steps.
         return Stored(
             self.constant, self.precision, self.count, self.value, self.overhead, self.scheme,
             self.opaque, self.assumed, self.is_scaled, self.shared_axis, self.lookups,
+            self.first_shape, self.order, self.scales, self.zero_points, self.mix,
         )  # fmt: skip
 
     def learn(self, **facts: Any) -> None:
@@ -85,9 +105,16 @@ class Stored:
         """Return a consumer's port holding this tensor, with the stored type and the shape that it sees."""
         key, value = self.constant.key, self.value
         if show_value and value is not None and len(port.shape) < 2 and elements(port.shape) == len(value):
-            return PortDesc(port.port_id, self.precision, port.shape, constant=Constant("", key, value))
-        constant = Constant(self.constant.name, key, None, self.scheme.bits, self.overhead)
-        return PortDesc(port.port_id, self.precision, self.shape or port.shape, constant=constant)
+            shape, constant = port.shape, Constant("", key, value)
+        else:
+            overhead = max(self.overhead, self.constant.overhead)  # an export may record scales that it has dropped
+            shape, constant = (
+                self.shape or port.shape,
+                Constant(self.constant.name, key, None, self.scheme.bits, overhead),
+            )
+        row = PortDesc(port.port_id, self.precision, shape)
+        row.constant = constant  # a keyword would double the cost of the call
+        return row
 
 
 Operands = dict[str, Stored]

@@ -9,11 +9,14 @@ from dataclasses import replace
 from netron_export import ops
 from netron_export.graph.desc import Dim, NodeDesc, PortDesc
 from netron_export.graph.dtypes import INDEX_TYPES, elements, is_float, narrow_width, width
+from netron_export.graph.scheme import CODEBOOK, INT, NO_AXES, UNKNOWN_STATUS, Scheme, Status, format_of
 from netron_export.ops.record import Op
-from netron_export.quantization.scheme import CODEBOOK, INT, UNKNOWN_STATUS, Scheme, Status, format_of
+from netron_export.quantization.axes import axes_text, broadcast_spread, spread_along
+from netron_export.quantization.dynamic import measures_input
 from netron_export.quantization.stored import Operands, Stored, is_matrix
 
 _FLOAT_TYPE = re.compile(r"b?f(?:16|32|64)|complex")
+_CHANNEL_AXES = {"MatMul": -1, "Convolution": 0}
 _FIXED_TABLE = re.compile(r"(?:cos|sin)_cache|inv_freq|freqs_c|causal_mask")
 
 
@@ -41,11 +44,29 @@ def _group_size(shape: Sequence[Dim], scale_shape: Sequence[Dim]) -> int:
     return 0
 
 
+def _spread_own_scales(stored: Stored, port: PortDesc, op: Op, scale: PortDesc) -> None:
+    """A flat list has a scale for each output channel."""
+    if op.packing or port.port_id == "0":
+        return
+    if len(scale.shape) == len(port.shape):
+        stored.scales = broadcast_spread(tuple(port.shape), tuple(scale.shape))
+    elif len(scale.shape) == 1 and op.float_form in _CHANNEL_AXES and elements(scale.shape):
+        stored.scales = spread_along(_CHANNEL_AXES[op.float_form], len(port.shape), elements(scale.shape))
+
+
 def _apply_own_scales(weights: list[tuple[PortDesc, Stored]], node: NodeDesc, op: Op, operands: Operands) -> None:
     """Describe the weights of a layer that decompresses them itself."""
-    present = [port for port in node.inputs if port.port_id in operands and port.shape != (0,)]
-    scales = [port for port in present if port.port_id in op.scales]
-    zero_points = [operands[port.port_id] for port in present if port.port_id in op.zero_points]
+    scales: list[PortDesc] = []
+    zero_points: list[Stored] = []
+    shifts: list[PortDesc] = []
+    for port in node.inputs:
+        if port.port_id not in operands or port.shape == (0,):
+            continue
+        if port.port_id in op.scales:
+            scales.append(port)
+        if port.port_id in op.zero_points:
+            zero_points.append(operands[port.port_id])
+            shifts.append(port)
     if not scales and not zero_points:
         return
     for port, stored in weights:
@@ -55,21 +76,23 @@ def _apply_own_scales(weights: list[tuple[PortDesc, Stored]], node: NodeDesc, op
             group_size = stored.scheme.group_size or _group_size(stored.shape or port.shape, scales[0].shape)
             scale = operands[scales[0].port_id]
             stored.learn(scale_type=scale.precision, per_tensor=scale.count == 1, group_size=group_size)
+        elif not op.scales:  # they are applied to its output, and there are as many as zero points
+            stored.learn(per_tensor=zero_points[0].count == 1)
+        _spread_own_scales(stored, port, op, (scales or shifts)[0])
     _, first = weights[0]
-    first.overhead = first.overhead or sum(
-        other.size for other in (*[operands[p.port_id] for p in scales], *zero_points)
-    )
+    if not first.overhead:
+        first.overhead = sum(operands[port.port_id].size for port in scales)
+        first.overhead += sum(zero_point.size for zero_point in zero_points)
 
 
 def as_used(node: NodeDesc, op: Op, operands: Operands) -> Operands:
     """Return a layer's constant operands as it understands them: unpacked, with their scales, and the bias."""
     used = dict(operands)
     ports = [port for port in node.inputs if port.port_id in operands]
-    weights = [
-        (p, operands[p.port_id].copy())
-        for p in ports
-        if p.port_id in op.weights and (operands[p.port_id].bits or op.packing)
-    ]
+    weights = []
+    for port in ports:
+        if port.port_id in op.weights and (operands[port.port_id].bits or op.packing):
+            weights.append((port, operands[port.port_id].copy()))
     for port, stored in weights:
         _unpack(stored, node, op, port)
         used[port.port_id] = stored
@@ -82,8 +105,19 @@ def as_used(node: NodeDesc, op: Op, operands: Operands) -> Operands:
     return used
 
 
-def _status_of(weight: Stored, op: Op) -> Status:
-    scheme = weight.scheme
+def _with_axes(weight: Stored, shape: Sequence[Dim]) -> Scheme:
+    scales, zero_points = axes_text(weight.scales, shape), axes_text(weight.zero_points, shape)
+    if not scales:
+        return weight.scheme
+    placed = weight.copy()
+    placed.learn(
+        scale_axes="" if scales == NO_AXES else scales, zero_point_axes="" if zero_points == scales else zero_points
+    )
+    return placed.scheme
+
+
+def _status_of(weight: Stored, shape: Sequence[Dim], op: Op) -> Status:
+    scheme = _with_axes(weight, shape)
     if weight.opaque or not (scheme.bits or _FLOAT_TYPE.match(weight.precision)):
         return UNKNOWN_STATUS
     if not scheme.bits:
@@ -91,11 +125,13 @@ def _status_of(weight: Stored, op: Op) -> Status:
     lacks_scale = not (weight.is_scaled or weight.constant.scheme or op.takes_integers or op.scales or weight.overhead)
     if lacks_scale and scheme.number_format in (INT, CODEBOOK):
         scheme = replace(scheme, formula=scheme.formula or "no scale")
-    return Status(scheme, weight.constant.input_bits, weight.assumed)
+    input_bits = weight.constant.input_bits
+    is_dynamic = bool(input_bits) and measures_input(op) and not weight.constant.has_input_scale
+    return Status(scheme, input_bits, weight.assumed, is_dynamic=is_dynamic)
 
 
 def _gives_floats(node: NodeDesc) -> bool:
-    return any(is_float(port.precision) for port in node.outputs[:1])
+    return bool(node.outputs) and is_float(node.outputs[0].precision)
 
 
 def _is_weight(port: PortDesc, stored: Stored, node: NodeDesc, op: Op) -> bool:
@@ -109,14 +145,17 @@ def _is_weight(port: PortDesc, stored: Stored, node: NodeDesc, op: Op) -> bool:
 
 def weight_of(node: NodeDesc, op: Op, operands: Operands) -> tuple[Stored, Status] | None:
     """Return a layer's weight and the status that it gives, or ``None`` if it has none."""
-    ports = [port for port in node.inputs if port.port_id in operands and port.port_id in op.weights]
-    weights = [operands[p.port_id] for p in ports if _is_weight(p, operands[p.port_id], node, op)]
+    weights = []
+    for port in node.inputs:
+        stored = operands.get(port.port_id)
+        if stored is not None and port.port_id in op.weights and _is_weight(port, stored, node, op):
+            weights.append((stored, port.shape))
     if not weights:
         return None
-    weight = max(weights, key=lambda stored: stored.count)
+    weight, shape = max(weights, key=lambda held: held[0].count)
     # One status cannot tell of several weights in different widths.
-    is_mixed = isinstance(op.weights, frozenset) and len({stored.bits for stored in weights}) > 1
-    return weight, UNKNOWN_STATUS if is_mixed else _status_of(weight, op)
+    is_mixed = isinstance(op.weights, frozenset) and len({stored.bits for stored, _ in weights}) > 1
+    return weight, UNKNOWN_STATUS if is_mixed else _status_of(weight, shape, op)
 
 
 def holds_unread_weight(node: NodeDesc, op: Op, operands: Operands) -> bool:
@@ -124,9 +163,10 @@ def holds_unread_weight(node: NodeDesc, op: Op, operands: Operands) -> bool:
     if op is not ops.UNKNOWN or node.bodies:
         return False
     held = [(port, operands[port.port_id]) for port in node.inputs if port.port_id in operands]
-    if any(stored.opaque and stored.count != 1 for _, stored in held):
-        return True
-    if any(is_matrix(port.shape) and stored.precision not in ("i64", "boolean", "string") for port, stored in held):
-        return True
+    for port, stored in held:
+        if stored.opaque and stored.count != 1:
+            return True
+        if is_matrix(port.shape) and stored.precision not in ("i64", "boolean", "string"):
+            return True
     has_scales = any(_FLOAT_TYPE.match(stored.precision) for _, stored in held)
     return has_scales and _gives_floats(node) and any(stored.bits and stored.count > 1 for _, stored in held)

@@ -7,10 +7,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from netron_export import plugins
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc
 from netron_export.readers import files, folders, user_graph
+from netron_export.support import plugins
 
 
 def framework_reader(source: object) -> str | None:
@@ -48,14 +48,14 @@ def read(source: Any, example_input: Any = None) -> GraphDesc:
         if not os.fspath(source) or "\0" in os.fspath(source):
             raise ExportError(f"{os.fspath(source)!r} is not a path. Name a model's file or folder.")
         path = folders.model_file(Path(source))
-        is_ours = path.suffix.lower() in files.SUFFIXES or str(path) == "-"
+        is_ours = files.method_file(path).suffix.lower() in files.SUFFIXES or str(path) == "-"
         return (None if is_ours else _from_plugin(path)) or files.read(path)
     if reader := framework_reader(source):
         module = import_module(f"{__name__}.{reader}")
         graph: GraphDesc = module.read(source, example_input) if reader == "torch.objects" else module.read(source)
         return graph
-    if (found := _from_plugin(source)) is not None:
-        return found
+    if (plugin_graph := _from_plugin(source)) is not None:
+        return plugin_graph
     raise ExportError(
         f"cannot read a {type(source).__name__}. Pass a model's path, an NNCF graph, or an OpenVINO, ONNX, PyTorch, "
         "ExecuTorch or TVM model."

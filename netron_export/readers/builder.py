@@ -81,8 +81,8 @@ class Builder:
         check_operations(len(nodes) + 1)
         node_type = node_type or spell(operation)
         ports = [PortDesc(str(at), out.precision, out.shape, name=out.name) for at, out in enumerate(outputs, operands)]
-        found = {} if node_type == operation else {notes.SOURCE_TYPE: operation}
-        node = NodeDesc(str(len(nodes)), name, node_type, attrs, None, ports, notes=found, source=source)
+        spelling = {} if node_type == operation else {notes.SOURCE_TYPE: operation}
+        node = NodeDesc(str(len(nodes)), name, node_type, attrs, None, ports, notes=spelling, source=source)
         nodes.append(node)
         return node
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections import deque
@@ -14,12 +15,11 @@ from netron_export.errors import ExportError
 from netron_export.graph import limits
 from netron_export.graph.desc import GraphDesc
 
-SUFFIXES = {".xml": None, ".onnx": "onnx.model", ".pt2": "torch.pt2"}
+SUFFIXES = {".xml": None, ".onnx": "onnx.model", ".pt2": "torch.pt2", ".pte": "executorch.method"}
 
 _UNSUPPORTED = {
     ".bin": "this is the .bin with the weights. Pass the .xml file beside it.",
-    ".pte": "this is an ExecuTorch .pte file, which keeps no graph of its delegates. "
-    "Pass the lowered program from Python, or the .pt2 file that it was made from.",
+    ".ptd": "this is the .ptd with an ExecuTorch program's weights. Pass the .pte file beside it.",
     ".tflite": "this is a TensorFlow Lite (.tflite) model. Convert it with `ovc model.tflite`, and pass that .xml.",
     ".ort": "this is ONNX Runtime's own .ort format. Pass the .onnx file that it was converted from.",
     ".gguf": "this is a GGUF file, which has weights but no graph. Export the model with Optimum, as an IR.",
@@ -29,7 +29,7 @@ _UNSUPPORTED = {
     ),
 }
 # For such a file under another name, or on standard input.
-_SIGNATURES = {".gguf": rb"GGUF", ".tflite": rb"....TFL3", ".ort": rb"....ORTM", ".pte": rb"....ET[0-9]{2}"}
+_SIGNATURES = {".gguf": rb"GGUF", ".tflite": rb"....TFL3", ".ort": rb"....ORTM", ".ptd": rb"....FT01"}
 
 
 def _refuse_stand_in(head: bytes) -> None:
@@ -43,9 +43,14 @@ def _refuse_stand_in(head: bytes) -> None:
         raise ExportError("this is a web page (HTML), not a model. Download the raw file instead.")
 
 
+def method_file(path: Path) -> Path:
+    """``model.pte/encode`` names one method of a file. Return that file, or else the path itself."""
+    return path.parent if path.parent.suffix.lower() == ".pte" and os.path.isfile(path.parent) else path
+
+
 def _read_xml(stream: IO[bytes], path: Path | None) -> GraphDesc:
     from netron_export.readers import xmlfile
-    from netron_export.readers.openvino import ir
+    from netron_export.readers.openvino import ir, ir_repeats
 
     if not stream.seekable() or stream.tell():
         from tempfile import TemporaryFile
@@ -56,7 +61,12 @@ def _read_xml(stream: IO[bytes], path: Path | None) -> GraphDesc:
                 copy.write(chunk)
             copy.seek(0)
             return _read_xml(copy, None)
-    _refuse_stand_in(stream.read(4096))
+    head = stream.read(4096)
+    if re.match(rb"....ET[0-9]{2}", head, re.DOTALL):
+        raise ExportError("this is an ExecuTorch program. Pass it as a file whose name ends in .pte.")
+    _refuse_stand_in(head)
+    if (graph := ir_repeats.read(stream, path)) is not None:
+        return graph
     tree = xmlfile.growing_tree(stream)
     first = next(tree)
     if first[0].get("netron_export") is None:
@@ -76,6 +86,10 @@ def read(path: Path) -> GraphDesc:
             if sys.stdin is None:
                 raise ExportError("it is closed. Pipe a model into it, or name a file.")
             return _read_xml(sys.stdin.buffer, None)
+        if method_file(path) != path:
+            from netron_export.readers.executorch.method import read_file
+
+            return read_file(path.parent, path.name)
         with path.open("rb") as file:
             if suffix in _UNSUPPORTED:
                 raise ExportError(_UNSUPPORTED[suffix])

@@ -95,10 +95,10 @@ class _Level:
                 self.layers[key] = layer
 
     def levels(self) -> list[_Level]:
-        found = [self]
-        for level in found:
-            found += [group for group, _ in level.groups.values()]
-        return found
+        levels = [self]
+        for level in levels:
+            levels += [group for group, _ in level.groups.values()]
+        return levels
 
     def origin(self, end: End) -> End:
         level = self
@@ -195,7 +195,9 @@ def read(root: Element) -> GraphDesc:
     graph.name = root.get("name", graph.name)
     graph.view = {key: root.get(key) for key in VIEW_KEYS if key in root.attrib}
     graph.recipe = {entry.get("key", ""): entry.get("value", "") for entry in root.iterfind("recipe/entry")}
-    if root.get("netron_export") == "1":
-        graph.view[RECORDED_BY] = "1"
+    version = root.get("netron_export")
+    if version != str(FORMAT_VERSION):
+        graph.view.setdefault(RECORDED_BY, version)
+    if version == "1":
         restore_group_kinds(graph, graph.view.get("group", ""))
     return user_graph.read(graph)

@@ -13,13 +13,14 @@ from contextlib import suppress
 from typing import Any
 
 from netron_export import ops
-from netron_export.display.text import clipped
+from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc
 from netron_export.graph.dtypes import dimension, element_type
 from netron_export.graph.limits import check_depth
 from netron_export.ops.spelling import spell
 from netron_export.readers import bodies
 from netron_export.readers.builder import Builder, Tensor, TensorType, functions_graph, tensor_type
+from netron_export.support.text import clipped
 
 # Arguments that are settings of a call, not tensors.
 _SETTINGS = frozenset("ShapeExpr PrimValue IntImm FloatImm StringImm DataTypeImm GlobalVar ExternFunc Op".split())
@@ -276,4 +277,9 @@ def read(source: Any) -> GraphDesc:
     functions = sorted(
         ((_name(variable), function) for variable, function in source.functions.items()), key=lambda pair: pair[0]
     )
-    return functions_graph({name: _function(name, function) for name, function in functions})
+    graph = functions_graph({name: _function(name, function) for name, function in functions})
+    for node in graph.nodes:
+        # Relax and Relay each have a word for the back end that a function was handed to.
+        if node.node_type == ops.FUNCTION and node.bodies["body"].nodes[-1].attrs.keys() & {"Codegen", "Compiler"}:
+            node.notes[notes.PARTITION] = node.name
+    return graph

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from netron_export.display.text import as_texts, attribute_text
 from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc
 from netron_export.graph.dtypes import dimension, element_type
 from netron_export.graph.limits import MAX_GROUP_DEPTH, MAX_PORT_GAP, check_depth, check_operations
+from netron_export.graph.status_notes import parsed_status
 from netron_export.ops.spelling import spell
-from netron_export.quantization.scheme import parsed_status
+from netron_export.support.text import as_texts, attribute_text
 
 _Ports = dict[tuple[str, str], PortDesc]
 """Our ports, by the user's own node and port ids."""

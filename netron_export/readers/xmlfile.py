@@ -10,9 +10,9 @@ from typing import IO, Any
 
 from lxml import etree
 
-from netron_export import progress
 from netron_export.errors import ExportError, first_line
 from netron_export.graph import limits
+from netron_export.support import progress
 
 Element = Any  # lxml's stubs type every attribute as str | bytes | None, which buries the readers in casts
 
@@ -24,6 +24,11 @@ _LAYER = re.compile(rb"<layer[\s/>]")
 _NO_OPERATION = re.compile(
     rb'\n<layer (?:id="(?:[gbm]|[0-9]+c)|type="Const" id=)'
 )  # the groups and weight rows of an export
+
+_PARSER_OPTIONS: dict[str, Any] = {
+    "resolve_entities": False, "no_network": True, "load_dtd": False, "collect_ids": False,
+    "remove_blank_text": True, "remove_comments": True, "remove_pis": True,
+}  # fmt: skip
 
 _PASS_XML = "Pass the model's .xml file."
 
@@ -39,9 +44,9 @@ def _chunks(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
 
 def _tidied_prolog(prolog: bytes, encoding: str) -> bytes:
     """Put the declaration first. Drop it where the bytes know better: editors change them and leave it."""
-    found = _DECLARATION.search(prolog)
-    names_code_page = found is not None and encoding == "utf-8" and b"utf" not in found[0].lower()
-    declaration = found[0] if found and names_code_page else b""
+    declared = _DECLARATION.search(prolog)
+    names_code_page = declared is not None and encoding == "utf-8" and b"utf" not in declared[0].lower()
+    declaration = declared[0] if declared and names_code_page else b""
     return declaration + _DECLARATION.sub(b"", prolog, 1).replace(codecs.BOM_UTF8, b"")
 
 
@@ -62,14 +67,14 @@ def _checked_head(head: bytes, encoding: str) -> bytes:
     if root is None:
         raise ExportError(f"this is not XML, so not an OpenVINO IR. {_PASS_XML}")
     if root[1] != b"net":
-        found = root[1][:40].decode(errors="replace")
-        raise ExportError(f"this is XML, but not an OpenVINO IR: its root is <{found}>, not <net>. {_PASS_XML}")
+        root_name = root[1][:40].decode(errors="replace")
+        raise ExportError(f"this is XML, but not an OpenVINO IR: its root is <{root_name}>, not <net>. {_PASS_XML}")
     return _tidied_prolog(head[:end], encoding) + re.sub(
         rb"""\A(\s*<net[^>]{0,999}?)\sxmlns=(?:"[^"]*"|'[^']*')""", rb"\1", head[end:]
     )
 
 
-def _check_size(stream: IO[bytes], encoding: str) -> int:
+def checked_size(stream: IO[bytes], encoding: str) -> int:
     size = stream.seek(0, 2)
     stream.seek(0)
     if size > limits.MAX_FILE_BYTES:
@@ -106,14 +111,11 @@ def growing_tree(stream: IO[bytes]) -> Iterator[tuple[Element, bool]]:
     """
     stream.seek(0)
     encoding = json.detect_encoding(stream.read(4))  # XML starts with ASCII, as JSON does
-    size = _check_size(stream, encoding)
+    size = checked_size(stream, encoding)
     chunks = _chunks(stream, encoding)
     chunk = _checked_head(next(chunks, b""), encoding)
     # `huge_tree` lifts the bounds on depth and on the length of a value. That is safe with entities refused.
-    parser: Any = etree.XMLPullParser(
-        events=("start",), tag="net", resolve_entities=False, no_network=True, load_dtd=False, huge_tree=True,
-        remove_blank_text=True, remove_comments=True, remove_pis=True, collect_ids=False,
-    )  # fmt: skip
+    parser: Any = etree.XMLPullParser(events=("start",), tag="net", huge_tree=True, **_PARSER_OPTIONS)
     root, at_end = None, False
     try:
         while chunk:
@@ -129,6 +131,18 @@ def growing_tree(stream: IO[bytes]) -> Iterator[tuple[Element, bool]]:
     except etree.XMLSyntaxError as error:
         raise _syntax_error(error, at_end) from None
     yield root, True
+
+
+def utf8_chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    """Yield the file's bytes as they are."""
+    for chunk in _chunks(stream, "utf-8"):
+        yield chunk
+        progress.report("reading", stream.tell() / size)
+
+
+def parsed(text: str) -> Element:
+    """Parse one element that was cut from a file."""
+    return etree.fromstring(text, etree.XMLParser(**_PARSER_OPTIONS))
 
 
 def fault(element: Element, message: str) -> ExportError:

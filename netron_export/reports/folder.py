@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from netron_export.display.tables import html_text
-from netron_export.display.text import markdown, visible
+from netron_export.display.verdict import Part, Verdict, plain_rows
 from netron_export.errors import ExportError
 from netron_export.readers.folders import Models
 from netron_export.reports.base import Report, short_repr
@@ -14,6 +14,7 @@ from netron_export.reports.blame.report import Blame
 from netron_export.reports.check.report import Check
 from netron_export.reports.diff.report import COMMENT_BYTES, Diff
 from netron_export.reports.summary.report import Summary
+from netron_export.support.text import markdown, visible
 
 
 class _ByModel(Report):
@@ -29,10 +30,23 @@ class _ByModel(Report):
             f"this report is of several models. Ask one, as in .models[{next(iter(self.models), '')!r}]."
         )
 
-    def _graphs(self) -> Any:
+    def _graphs(self) -> Any:  # it overrides methods that return one graph
         if not self.models:
             raise ExportError("the two folders have no model in common, so there is nothing to draw.")
-        return Models(self._title, {name: report.to_graph() for name, report in self.models.items()})
+        return Models(self._title, {name: report._picture() for name, report in self.models.items()})
+
+    def _picture(self) -> Any:
+        return self._graphs()
+
+    def _verdicts(self) -> Mapping[str, Verdict]:
+        """A page shows one model at a time, whose verdict must not be taken for that of all."""
+        own = {name: verdict for name, report in self.models.items() for verdict in report._verdicts().values()}
+        headlines = {**self._remarks, **{name: verdict.headline for name, verdict in own.items()}}
+        overview = Part("All models", [plain_rows(list(headlines.items()))])
+        verdicts = {}
+        for name, verdict in own.items():
+            verdicts[name] = verdict._replace(headline=f"{name}: {verdict.headline}", parts=[overview, *verdict.parts])
+        return verdicts
 
     def _markdown_of(self, report: Any) -> str:
         return str(report.to_markdown())
@@ -44,7 +58,7 @@ class _ByModel(Report):
         texts = {**self._remarks, **{name: self._markdown_of(report) for name, report in self.models.items()}}
         return "\n\n".join(f"## {markdown(name)}\n\n{text}" for name, text in texts.items())
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         return "\n\n".join(f"== {visible(name)} ==\n{part}" for name, part in {**self._remarks, **self.models}.items())
 
     def _repr_html_(self) -> str:
@@ -67,9 +81,16 @@ class FolderBlame(_ByModel, Blame):
     def names(self, count: int) -> NoReturn:
         raise self._only_for_one()
 
+    def repaired(self, count: int | None = None, *, size: int | str | None = None) -> NoReturn:
+        raise self._only_for_one()
+
     @property
     def layers(self) -> list[dict[str, Any]]:
         return sorted(self._joined("layers"), key=lambda layer: layer["own_db"])
+
+    @property
+    def causes(self) -> list[dict[str, Any]]:
+        return self._joined("causes")
 
     @property
     def repair(self) -> list[dict[str, Any]]:
@@ -77,6 +98,24 @@ class FolderBlame(_ByModel, Blame):
 
 
 class FolderCheck(_ByModel, Check):
+    def __init__(self, title: str, models: Mapping[str, Check], unseen: Sequence[str] = ()) -> None:
+        super().__init__(title, models)
+        self._unseen = unseen
+
+    @property
+    def _judged(self) -> list[dict[str, Any]]:
+        return self._joined("_judged")
+
+    def to_markdown(self) -> str:
+        return "\n\n".join([f"**{self._headline()}**", *map(markdown, self._unseen), super().to_markdown()])
+
+    def _text(self) -> str:
+        return "\n".join([self._headline(), *map(visible, self._unseen), "", super()._text()])
+
+    def _repr_html_(self) -> str:
+        lines = [self._headline(), *self._unseen]
+        return "".join(f"<div>{html_text(line)}</div>" for line in lines) + super()._repr_html_()
+
     @property
     def failures(self) -> list[dict[str, Any]]:
         return self._joined("failures")
@@ -107,6 +146,12 @@ class FolderDiff(_ByModel, Diff):
         whole = [{"name": name, "type": "Model", "module": "", "model": name} for name in self._unpaired.get(kind, ())]
         return whole + self._joined(kind)
 
+    def _time_facts(self) -> dict[str, Any]:
+        return {}
+
+    def _not_compared(self) -> list[str]:
+        return [f"{name}: {gap}" for name, report in self.models.items() for gap in report._not_compared()]
+
     def _markdown_of(self, report: Diff) -> str:
         return report._markdown(COMMENT_BYTES // len(self.models))
 
@@ -114,5 +159,8 @@ class FolderDiff(_ByModel, Diff):
         return Diff.to_dict(self) | super().to_dict()
 
     def __repr__(self) -> str:
-        found = {**self._remarks, **{name: repr(report)[1:-1] for name, report in self.models.items() if report}}
-        return short_repr([f"{name}: {text}" for name, text in found.items()] or ["No difference"])
+        texts = dict(self._remarks)
+        for name, report in self.models.items():
+            if report:
+                texts[name] = repr(report)[1:-1]
+        return short_repr([f"{name}: {text}" for name, text in texts.items()] or ["No difference"])

@@ -1,132 +1,268 @@
-"""Turns the user's data into one checked set of arrays after another. Nothing is unpickled."""
+"""Turns the user's data into one checked set of arrays after another."""
 
 from __future__ import annotations
 
 import os
-import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from operator import length_hint
 from typing import Any
 
 from netron_export.errors import ExportError, first_line, require
-from netron_export.graph.dtypes import shape_text
 from netron_export.running.base import Array, Input
+from netron_export.running.sample_checks import checked, fits, refusal, wanted
+from netron_export.running.sample_files import opened, sample_files
+from netron_export.support.text import first_few
+
+__all__ = ["Data", "Sample", "sample_files", "samples"]
 
 np = require("numpy", "running a model")
 
 Sample = dict[str, Array]
 _BEAMS = "beam_idx"  # of a stateful LLM; without a beam search it only counts the batch
+_UNNAMED = re.compile(r"arr_[0-9]+")  # what numpy.savez calls an array without a name
+_LISTED = 12
+NO_SAMPLES = "the data has no samples. Give at least one; a few dozen real ones are best."
 
 
-def _wanted(inputs: Sequence[Input]) -> str:
-    shapes = ["of any shape" if one.shape is None else shape_text(one.shape) for one in inputs]
-    return ", ".join(
-        f"{one.names[0]} ({np.dtype(one.dtype).name} {shape})" for one, shape in zip(inputs, shapes, strict=True)
-    )
+def _needed(inputs: Sequence[Input]) -> list[Input]:
+    return [one for one in inputs if _BEAMS not in one.names]
 
 
-def _by_name(sample: Any, inputs: Sequence[Input]) -> dict[str, Any]:
-    needed = [one for one in inputs if _BEAMS not in one.names]
-    if not hasattr(sample, "keys"):
-        is_list = isinstance(sample, list | tuple) and (
-            len(needed) > 1 or (len(sample) == 1 and hasattr(sample[0], "shape"))
-        )
-        sample = dict(enumerate(sample if is_list else [sample]))
-    given = {getattr(key, "any_name", key): sample[key] for key in sample.keys()}  # noqa: SIM118 - not always iterable
-    found = {}
+def _keyed(sample: Any, inputs: Sequence[Input]) -> Any:
+    """Return a sample as a mapping. Values without names go by their positions."""
+    if hasattr(sample, "keys"):
+        return sample
+    if isinstance(sample, list | tuple):
+        holds_one_array = len(sample) == 1 and hasattr(sample[0], "shape")
+        # As a DataLoader gives them: the batch, and then its labels.
+        has_labels = bool(sample and inputs) and hasattr(sample[0], "detach") and fits(sample[0].shape, inputs[0])
+        if holds_one_array or has_labels or len(_needed(inputs)) > 1:
+            return dict(enumerate(sample))
+    return {0: sample}
+
+
+def _keys(sample: Any, inputs: Sequence[Input], place: str) -> dict[str, Any]:
+    """Return, for each input's first name, the key that the sample has it under."""
+    offered = {getattr(key, "any_name", key): key for key in sample.keys()}  # noqa: SIM118 - not always iterable
+    keys = {}
     for at, one in enumerate(inputs):
-        key = next((key for key in (*one.names, at, f"arr_{at}") if key in given), None)
-        if key is not None:
-            found[one.names[0]] = given[key]
-        elif one in needed:
-            has = ", ".join(map(str, given)) or "nothing"
+        matches = [name for name in (*one.names, at, f"arr_{at}") if name in offered]
+        if matches:
+            keys[one.names[0]] = offered[matches[0]]
+        elif _BEAMS not in one.names:
+            has = ", ".join(first_few([str(name) for name in offered], _LISTED)) or "nothing"
             raise ExportError(
-                f"a sample lacks the input {one.names[0]}; it has {has}. The model takes {_wanted(needed)}."
+                f"{place}: it lacks the input {one.names[0]}; it has {has}. The model takes {wanted(_needed(inputs))}."
             )
-    return found
+    return keys
 
 
 def _unwrapped(value: Any) -> Any:
     """Take the numbers out of PyTorch's or OpenVINO's tensor."""
     if hasattr(value, "detach"):
-        return value.detach()
+        return value.detach().float() if str(value.dtype) == "torch.bfloat16" else value.detach()
     return value.data if hasattr(value, "element_type") else value
 
 
-def _array(value: Any, one: Input) -> Array:
-    try:
-        array = np.asarray(_unwrapped(value))
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise ExportError(
-            f"the input {one.names[0]} is no array ({first_line(error)}). Give {_wanted([one])}."
-        ) from error
-    if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and np.dtype(one.dtype).kind != "f"):
-        raise ExportError(f"the input {one.names[0]} holds {array.dtype.name}. Give {_wanted([one])}.")
-    return array.astype(one.dtype, copy=False)
-
-
-def _fits(shape: Sequence[int], one: Input) -> bool:
-    if one.shape is None:
-        return True
-    pairs = zip(shape, one.shape, strict=False)
-    return len(shape) == len(one.shape) and all(
-        size == dim or not isinstance(dim, int) or dim < 0 for size, dim in pairs
-    )
-
-
-def _checked(arrays: Sample, inputs: Sequence[Input]) -> Sample:
+def _arrays(sample: Any, inputs: Sequence[Input], place: str) -> Sample:
+    """Take what the model needs out of a sample, and touch nothing else."""
+    keyed = _keyed(sample, inputs)
+    keys = _keys(keyed, inputs, place)
+    arrays = {}
     for one in inputs:
-        if one.names[0] not in arrays:
-            arrays[one.names[0]] = np.arange(len(next(iter(arrays.values()))), dtype=one.dtype)
-        if not _fits(shape := arrays[one.names[0]].shape, one):
-            raise ExportError(f"the input {one.names[0]} has the shape {shape_text(shape)}. Give {_wanted([one])}.")
+        name = one.names[0]
+        if name not in keys:
+            continue
+        try:
+            arrays[name] = np.asarray(_unwrapped(keyed[keys[name]]))
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise refusal(place, one, f"is no array ({first_line(error)})") from error
     return arrays
 
 
-def _arrays(sample: Any, inputs: Sequence[Input]) -> Sample:
-    given = _by_name(sample, inputs)
-    return {one.names[0]: _array(given[one.names[0]], one) for one in inputs if one.names[0] in given}
+def _finished(arrays: Sample, inputs: Sequence[Input], place: str) -> Sample:
+    sample: Sample = {}
+    for one in inputs:
+        if one.names[0] in arrays:
+            sample[one.names[0]] = checked(arrays[one.names[0]], one, place, is_first=not sample)
+    for one in inputs:
+        if one.names[0] not in sample:
+            beams = np.arange(len(next(iter(sample.values()))))
+            sample[one.names[0]] = checked(beams, one, place, is_first=False)
+    return sample
 
 
-def _one_by_one(arrays: Sample, inputs: Sequence[Input]) -> Iterator[Sample]:
+def _is_stack(array: Array, one: Input) -> bool:
+    return array.ndim > 0 and one.shape is not None and fits(array.shape[1:], one)
+
+
+def _is_batch(array: Array, one: Input) -> bool:
+    return array.ndim > 1 and fits((1, *array.shape[1:]), one)
+
+
+def _split(arrays: Sample, inputs: Sequence[Input]) -> list[Sample]:
     """Arrays that hold several samples have them along their first axis: as a new one, or as the batch."""
-    given = [(arrays[one.names[0]], one) for one in inputs if one.names[0] in arrays]
-    counts = {array.shape[:1] for array, _ in given}
-    is_stack = all(one.shape is not None and _fits(array.shape[1:], one) for array, one in given)
-    is_batch = all(array.ndim > 1 and _fits((1, *array.shape[1:]), one) for array, one in given)
-    if len(counts) != 1 or counts == {()} or not (is_stack or is_batch):
-        yield arrays
-        return
-    for at in range(len(given[0][0])):
-        yield {name: np.asarray(array[at] if is_stack else array[at : at + 1]) for name, array in arrays.items()}
+    given = [(arrays[one.names[0]], one) for one in _needed(inputs)]
+    is_stack = all(_is_stack(array, one) for array, one in given)
+    is_batch = all(_is_batch(array, one) for array, one in given)
+    if not (is_stack or is_batch):
+        return [arrays]
+    counts = {len(array) for array, _ in given}
+    if len(counts) != 1 or counts == {0}:
+        return [arrays]
+
+    parts = []
+    for at in range(counts.pop()):
+        index = at if is_stack else slice(at, at + 1)
+        parts.append({one.names[0]: np.asarray(array[index]) for array, one in given})
+    return parts
 
 
-def _files(path: Path) -> Iterator[Mapping[str, Array]]:
-    if not path.exists():
-        raise ExportError(f"{path}: no such file. Check the path.")
-    for file in sorted(path.glob("*.npz")) if path.is_dir() else [path]:
-        try:
-            with np.load(file, allow_pickle=False) as archive:
-                arrays = dict(archive)
-        except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise ExportError(
-                f"{file}: not an .npz of plain arrays. Write one with numpy.savez(path, NAME=array)."
-            ) from error
-        yield arrays
+def _one_by_one(whole: Any, inputs: Sequence[Input], place: str) -> Iterator[Sample]:
+    parts = _split(_arrays(whole, inputs, place), inputs)
+    for number, arrays in enumerate(parts, start=1):
+        yield _finished(arrays, inputs, f"{place}, sample {number}" if len(parts) > 1 else place)
+
+
+def _is_another_sample(whole: Any, key: str, first: Array, one: Input) -> bool:
+    """Tell the second array of ``savez(path, *samples)`` from that of ``savez(path, images, labels)``."""
+    try:
+        array = np.asarray(_unwrapped(whole[key]))
+    except (ExportError, TypeError, ValueError, RuntimeError):
+        return False
+    if array.ndim != first.ndim or array.dtype.kind != first.dtype.kind:
+        return False
+    return fits(array.shape, one) or _is_stack(array, one) or _is_batch(array, one)
+
+
+def _unnamed_samples(whole: Any, inputs: Sequence[Input], place: str) -> list[str]:
+    """Return the keys of all unnamed arrays, if there are more samples among them than the inputs would take."""
+    if not hasattr(whole, "keys"):
+        return []
+    used = _keys(whole, inputs, place)
+    readers_of_first = [one for one in inputs if used.get(one.names[0]) == "arr_0"]
+    if not readers_of_first:
+        return []
+    unnamed = [key for key in whole.keys() if _UNNAMED.fullmatch(str(key))]  # noqa: SIM118 - not always iterable
+    unused = [key for key in unnamed if key not in used.values()]
+    if not unused:
+        return []
+    first = _arrays(whole, inputs, place)[readers_of_first[0].names[0]]
+    if any(_is_another_sample(whole, key, first, readers_of_first[0]) for key in unused):
+        return unnamed
+    return []
+
+
+def _from_whole(whole: Any, inputs: Sequence[Input], place: str) -> Iterator[Sample]:
+    """Yield the samples of one array, or of one set of named arrays."""
+    needed = _needed(inputs)
+    unnamed = _unnamed_samples(whole, inputs, place)
+    is_bare = not hasattr(whole, "keys")
+    if len(needed) > 1 and (unnamed or is_bare):
+        holds = "one array" if is_bare else f"{len(unnamed)} arrays without names"
+        raise ExportError(
+            f"{place}: it holds {holds}, but the model takes {wanted(needed)}. "
+            "Stack each input's samples, and write them with numpy.savez(path, NAME=array, ...)."
+        )
+    if not unnamed:
+        yield from _one_by_one(whole, inputs, place)
+    for key in unnamed:
+        yield from _one_by_one(whole[key], inputs, f"{place}, {key}")
+
+
+def _from_files(path: str | os.PathLike[str], inputs: Sequence[Input]) -> Iterator[Sample]:
+    files = sample_files(path)
+    if not files:
+        raise ExportError(f"{os.fspath(path)}: this folder has no samples. Put .npz or .npy files into it.")
+    for file in files:
+        with opened(file) as whole:
+            yield from _from_whole(whole, inputs, str(file))
+
+
+def _read_out(reader: Any) -> Iterator[Any]:
+    """Go through ONNX Runtime's ``CalibrationDataReader``, which the quantizer has often used up."""
+    item = reader.get_next()
+    if item is None and hasattr(reader, "rewind"):
+        reader.rewind()
+        item = reader.get_next()
+    if item is None:
+        raise ExportError(f"the {type(reader).__name__} has no samples left. Pass a new one.")
+    while item is not None:
+        yield item
+        item = reader.get_next()
+
+
+def _items(data: Any, inputs: Sequence[Input]) -> Any:
+    if hasattr(data, "get_inference_data"):
+        return data.get_inference_data()
+    if hasattr(data, "get_next"):
+        return _read_out(data)
+    if isinstance(data, Iterable) or hasattr(data, "__getitem__"):
+        return data
+    raise ExportError(f"a {type(data).__name__} holds no samples. Pass an nncf.Dataset, or a list of {wanted(inputs)}.")
+
+
+def sample_count(data: Any, inputs: Sequence[Input]) -> int:
+    """Return how many samples there are, or 0 if only going through them would tell, and that can be done but once."""
+    if isinstance(data, str | os.PathLike) or hasattr(data, "keys") or hasattr(data, "shape"):
+        return sum(1 for _ in samples(data, inputs))
+    if hasattr(data, "get_length"):
+        return data.get_length() or 0
+    return length_hint(data)
 
 
 def samples(data: Any, inputs: Sequence[Input]) -> Iterator[Sample]:
     """Yield each sample under the inputs' first names. ``data`` is gone through once."""
-    is_path = isinstance(data, str | os.PathLike)
-    if is_path or hasattr(data, "keys") or hasattr(data, "shape"):
-        for whole in _files(Path(data)) if is_path else [data]:
-            yield from (_checked(arrays, inputs) for arrays in _one_by_one(_arrays(whole, inputs), inputs))
-        return
-    items = data.get_inference_data() if hasattr(data, "get_inference_data") else data
-    if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
-        raise ExportError(
-            f"a {type(data).__name__} holds no samples. Pass an nncf.Dataset, or a list of {_wanted(inputs)}."
-        )
-    for item in items:
-        yield _checked(_arrays(item, inputs), inputs)
+    if isinstance(data, str | os.PathLike):
+        yield from _from_files(data, inputs)
+    elif hasattr(data, "keys") or hasattr(data, "shape"):
+        yield from _from_whole(data, inputs, "the data")
+    else:
+        for number, item in enumerate(_items(data, inputs), start=1):
+            place = f"sample {number}"
+            yield _finished(_arrays(item, inputs, place), inputs, place)
+
+
+def _axes_of_one(item: Any) -> int:
+    values = item.values() if hasattr(item, "values") and hasattr(item, "keys") else item
+    if hasattr(item, "shape") or not isinstance(values, Iterable):
+        values = [item]
+    return sum(list(getattr(value, "shape", ())).count(1) for value in values)
+
+
+@dataclass
+class Data:
+    """The user's data, of which one sample can be looked at before all are gone through."""
+
+    source: Any
+
+    @contextmanager
+    def example(self) -> Iterator[tuple[Any, bool]]:
+        """Give an item as it is, and whether it may hold several samples. A trace takes a size of 1 for fixed."""
+        source = self.source
+        if isinstance(source, str | os.PathLike):
+            for file in sample_files(source)[:1]:
+                with opened(file) as whole:
+                    yield whole, True
+                return
+        elif hasattr(source, "keys") or hasattr(source, "shape"):
+            yield source, True
+            return
+        elif isinstance(source, list | tuple) and source:
+            yield min(source, key=_axes_of_one), False
+            return
+        else:
+            items = iter(_items(source, []))
+            for first in items:
+                self.source = chain([first], items)
+                yield first, False
+                return
+        raise ExportError(NO_SAMPLES)
+
+    def example_for(self, inputs: Sequence[Input]) -> Sample:
+        with self.example() as (item, is_whole):
+            return next(samples(self.source if is_whole else [item], inputs))

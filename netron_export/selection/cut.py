@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from netron_export import ops
-from netron_export.display.text import visible
 from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc, rebuilt
@@ -11,11 +10,12 @@ from netron_export.graph.topology import Topology
 from netron_export.grouping.modes import group_nodes
 from netron_export.quantization.ranges import constant_nodes
 from netron_export.selection.patterns import Finder, Patterns, each_of
+from netron_export.support.text import visible
 
 
 def _neighbourhood(topology: Topology, centre: list[int], hops: int) -> set[int]:
     """Walk upstream and downstream apart: a layer's siblings on a shared mask are not its neighbours."""
-    found = set(centre)
+    reached = set(centre)
     for links in topology.producers, topology.consumers:
         seen = front = set(centre)
         for _ in range(min(hops, len(links))):
@@ -23,8 +23,8 @@ def _neighbourhood(topology: Topology, centre: list[int], hops: int) -> set[int]
             if not front:
                 break
             seen |= front
-        found |= seen
-    return found
+        reached |= seen
+    return reached
 
 
 def _with_constants(topology: Topology, chosen: set[int]) -> set[int]:
@@ -36,16 +36,20 @@ def _with_constants(topology: Topology, chosen: set[int]) -> set[int]:
     return chosen
 
 
+def _adjacent_ends(topology: Topology, chosen: set[int]) -> set[int]:
+    """Return the model's inputs and outputs that touch a chosen node."""
+    ends = set()
+    for at in chosen:
+        for other in (*topology.producers[at], *topology.consumers[at]):
+            if topology.nodes[other].node_type in (ops.INPUT, ops.OUTPUT):
+                ends.add(other)
+    return ends
+
+
 def _cut(graph: GraphDesc, topology: Topology, chosen: set[int]) -> tuple[list[NodeDesc], list[EdgeDesc]]:
     """Keep the chosen nodes, and end each tensor that enters or leaves them in one stub."""
     nodes, position = graph.nodes, topology.position
-    ends = {
-        o
-        for at in chosen
-        for o in (*topology.producers[at], *topology.consumers[at])
-        if nodes[o].node_type in (ops.INPUT, ops.OUTPUT)
-    }
-    kept = chosen | ends
+    kept = chosen | _adjacent_ends(topology, chosen)
     entering: dict[tuple[str, str], NodeDesc] = {}
     leaving: dict[tuple[str, str], list[NodeDesc]] = {}
     edges = []
@@ -79,7 +83,9 @@ def _cut(graph: GraphDesc, topology: Topology, chosen: set[int]) -> tuple[list[N
 
 def select(graph: GraphDesc, only: Patterns | None, around: str | None, hops: int) -> GraphDesc:
     """Keep what matches ``only``, or lies within ``hops`` of ``around``, or with both what does both."""
-    wishes = [] if only is None else [f"only {', '.join(each_of(only))}"]
+    wishes = []
+    if only is not None:
+        wishes.append(f"only {', '.join(each_of(only))}")
     if around is not None:
         wishes.append(f"{hops} hops around {around}")
     record = visible(", ".join(wishes))
@@ -88,9 +94,12 @@ def select(graph: GraphDesc, only: Patterns | None, around: str | None, hops: in
     topology, finder = Topology(graph), Finder(graph)
     chosen = set(range(len(graph.nodes)) if only is None else finder.find_on_top(only))
     if around is not None:
-        chosen &= _neighbourhood(topology, sorted(finder.find_on_top(around)), hops)
+        chosen &= _neighbourhood(topology, sorted(finder.find_on_top(around, names_first=True)), hops)
     if not chosen:
         raise ExportError(f"nothing in {only!r} lies within {hops} hops of {around!r}. Give just one of the two.")
-    part = rebuilt(graph, *_cut(graph, topology, _with_constants(topology, chosen)), cut=record)
+    nodes, edges = _cut(graph, topology, _with_constants(topology, chosen))
+    part = rebuilt(graph, nodes, edges, cut=record)
+    if part.view.get("group", "function") == "function":
+        return part
     # Groups that were made for the whole graph would be wrappers around the part.
-    return group_nodes(part, "none") if part.view.get("group", "function") != "function" else part
+    return group_nodes(part, "none")

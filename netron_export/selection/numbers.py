@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import SupportsFloat
 
 from netron_export.display.metrics import USERS, with_numbers
 from netron_export.errors import ExportError
-from netron_export.graph.desc import GraphDesc
-from netron_export.quantization.scheme import has_weights
+from netron_export.graph.desc import GraphDesc, has_weights
 from netron_export.selection.patterns import Finder, path_text
 
 
-def _number(name: str, given: Any) -> float:
+def _number(name: str, given: SupportsFloat) -> float:
     try:
         number = math.nan if isinstance(given, str | bytes) else float(given)
     except (TypeError, ValueError, OverflowError):
@@ -23,23 +22,27 @@ def _number(name: str, given: Any) -> float:
     return number
 
 
-def _index(finder: Finder, metrics: Mapping[str, Any]) -> dict[str, list[int]]:
+def _index(finder: Finder, metrics: Mapping[str, SupportsFloat]) -> dict[str, list[int]]:
     """Return the positions under each layer's name, and under each module's if those are needed."""
-    found: dict[str, list[int]] = {}
+    layers: dict[str, list[int]] = {}
     for at, node in enumerate(finder.nodes):
-        found.setdefault(node.name, []).append(at)
+        layers.setdefault(node.name, []).append(at)
     modules: dict[str, list[int]] = {}
-    for at, path in enumerate(finder.modules if metrics.keys() - found.keys() else ()):
+    if metrics.keys() <= layers.keys():
+        return layers
+    for at, path in enumerate(finder.modules):
         modules.setdefault(path_text(path), []).append(at)
-    return modules | found
+    return modules | layers
 
 
-def with_metrics(graph: GraphDesc, metrics: Mapping[str, Any]) -> GraphDesc:
+def with_metrics(graph: GraphDesc, metrics: Mapping[str, SupportsFloat]) -> GraphDesc:
     """A key that is no layer's name is a pattern, and means the layers with weights that match, if there are any."""
     finder = Finder(graph)
     index = _index(finder, metrics)
     numbers: dict[int, float] = {}
     for name, given in metrics.items():
-        nodes = [finder.nodes[at] for at in index.get(name) or finder.find(name)]
-        numbers |= dict.fromkeys(map(id, list(filter(has_weights, nodes)) or nodes), _number(name, given))
+        positions = index.get(name) or finder.find(name)
+        nodes = [finder.nodes[at] for at in positions]
+        meant = list(filter(has_weights, nodes)) or nodes
+        numbers |= dict.fromkeys(map(id, meant), _number(name, given))
     return with_numbers(graph, USERS, numbers)

@@ -31,8 +31,10 @@ def _any_number(listed: str) -> str:
     runs = [(int(run.partition("-")[0]), int(run.rpartition("-")[2])) for run in listed.split(",")]
     if sum(max(last - first, 0) for first, last in runs) > _MOST_NUMBERS:
         raise ExportError(f"the range {listed} has over {_MOST_NUMBERS:,} numbers, which is the limit. Use * instead.")
-    numbers = [str(number) for first, last in runs for number in range(first, last + 1)]
-    return f"(?:{'|'.join([re.escape(listed), *numbers])})(?![0-9])"
+    choices = [re.escape(listed)]
+    for first, last in runs:
+        choices += map(str, range(first, last + 1))
+    return f"(?:{'|'.join(choices)})(?![0-9])"
 
 
 def _piece(text: str) -> re.Pattern[str]:

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from netron_export import pipeline, writers
+from netron_export import writers
 from netron_export.errors import package_folder, require
 from netron_export.graph.desc import GraphDesc
+from netron_export.pipeline.export import write
 from netron_export.viewers import server
 
 _EXPLORER = "ai-edge-model-explorer"
@@ -81,8 +82,8 @@ def _tensorboard_runs() -> tempfile.TemporaryDirectory[str]:
 
 def tensorboard(graph: GraphDesc) -> Shown:
     """Each graph gets a server of its own: one that is running finds a new run late, and shows an old one till then."""
-    board: Any = require("tensorboard.program", "showing TensorBoard").TensorBoard()
+    program: Any = require("tensorboard.program", "showing TensorBoard").TensorBoard()
     logs = tempfile.mkdtemp(dir=_tensorboard_runs().name)
-    pipeline.write(writers.renderer("tensorboard")(graph), str(Path(logs) / "graph"), "tensorboard")
-    board.configure(["", "--logdir", logs, "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"])
-    return Shown(f"{board.launch()}#graphs&run=graph", threading.Event())
+    write(writers.renderer("tensorboard")(graph), str(Path(logs) / "graph"), "tensorboard")
+    program.configure(["", "--logdir", logs, "--host", "127.0.0.1", "--port", "0", "--load_fast", "false"])
+    return Shown(f"{program.launch()}#graphs&run=graph", threading.Event())

@@ -3,29 +3,43 @@
 from __future__ import annotations
 
 import base64
-from contextlib import suppress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from netron_export import writers
 from netron_export.display.tables import html_text
-from netron_export.display.text import first_few
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc
 from netron_export.grouping.modes import group_nodes
+from netron_export.support.text import first_few
+from netron_export.writers.dot import small_svg
 
 _LARGEST = 125_000  # bytes of a picture, which a notebook holds as SVG and in the HTML
-_LINES = 60
+_WIDTH, _HEIGHT = 1000, 600  # pixels
+_LINES = 32  # of the outline, which are as high
 # JupyterLab puts an error in the place of a widget whose kernel is gone. This picture stands for that widget.
 _HIDE_DEAD_WIDGET = ".jp-OutputArea-child:has(~ * .netron-export-still) > .jupyter-widgets:not(:has(*)) {display:none}"
 
 
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """The Fontconfig in pygraphviz's wheel warns of a newer system's settings, which a notebook shows in red."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
 def _drawing(graph: GraphDesc) -> bytes | None:
-    with suppress(ExportError):
-        for depth in None, 2, 1:
-            # The layout of a large flat graph takes minutes, so the size of its DOT decides first.
-            if len(writers.renderer("dot", depth)(graph)) < _LARGEST // 2:
-                picture = writers.renderer("svg", depth)(graph)
-                if len(picture) < _LARGEST:
-                    return picture
+    with suppress(ExportError), _without_warnings():
+        picture = small_svg(graph, _WIDTH, _HEIGHT)
+        if picture and len(picture) < _LARGEST:
+            return picture
     return None
 
 
@@ -38,7 +52,7 @@ def still_picture(graph: GraphDesc, css_class: str) -> dict[str, str]:
         bundle["image/svg+xml"] = picture.decode()
         shown = f'<img alt="The graph" src="data:image/svg+xml;base64,{base64.b64encode(picture).decode()}">'
     else:
-        shown = f"<pre>{'<br>'.join(map(html_text, lines))}</pre>"
+        shown = f'<pre style="white-space:pre;overflow-x:auto">{"<br>".join(map(html_text, lines))}</pre>'
     bundle["text/html"] = (
         f'<div class="netron-export-still {css_class}"><style>{_HIDE_DEAD_WIDGET}</style>{shown}</div>'
     )

@@ -21,8 +21,19 @@ export default {
             style.textContent = `.${message.still} { display: none; }`;
             el.replaceChildren(frame, style);
         };
+        // A sandboxed frame runs in another process, and is not always told that the pointer has left it.
+        const tellFrame = (event) => {
+            const frame = el.querySelector('iframe');
+            if (event.target !== frame && document.activeElement === frame) {
+                frame?.contentWindow?.postMessage('pointer left', '*');
+            }
+        };
+        document.addEventListener('pointermove', tellFrame, true);
         model.on('msg:custom', receive);
         model.send({ asker });
-        return () => model.off('msg:custom', receive);
+        return () => {
+            document.removeEventListener('pointermove', tellFrame, true);
+            model.off('msg:custom', receive);
+        };
     },
 };

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import NamedTuple
 
-from netron_export import plugins
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc
-from netron_export.output import STANDARD_OUTPUT
+from netron_export.support import plugins
+from netron_export.support.output import STANDARD_OUTPUT
 
 
 class Format(NamedTuple):
@@ -24,7 +24,7 @@ class Format(NamedTuple):
 
 FORMATS = {
     "netron": Format(".xml", "writers.netron.printer", groups_above=None),
-    "html": Format(".html", "page.document", groups_above=200),
+    "html": Format(".html", "writers.html.document", groups_above=200),  # it takes sheets, not one graph
     "text": Format(".txt", "writers.text.views", has_depth=True),
     "dot": Format(".dot", "writers.dot", has_depth=True),
     "svg": Format(".svg", "writers.dot", "render_svg", has_depth=True),

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
 from netron_export import ops
 from netron_export.display import labels
 from netron_export.display.colours import Palette, Share
 from netron_export.display.side_edges import is_aside, side_edges
-from netron_export.display.text import clipped, visible
 from netron_export.display.titles import Titles
 from netron_export.display.totals import Totals, group_totals
 from netron_export.errors import ExportError, first_line, require
@@ -16,6 +18,7 @@ from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path
 from netron_export.graph.dtypes import shape_text, type_text
 from netron_export.graph.topology import Link
+from netron_export.support.text import clipped, visible
 from netron_export.writers.inline import inline_bodies
 
 _WHOLE_GRAPH = 400  # nodes that are drawn one by one
@@ -24,6 +27,10 @@ _MOST_BOXES = 1200  # that are laid out; the time grows much faster than their n
 _LABEL_WIDTH, _TOOLTIP_WIDTH, _TOOLTIP_LINES = 44, 300, 40
 _TWICE_ESCAPED = 4 * "\\"  # a backslash in a tooltip, which Graphviz unescapes twice
 _LARGEST_PNG_INCHES = 300  # at 96 dpi, just below the 32,767 pixels that Cairo can draw
+_SMALL_BOXES, _SMALL_DEPTH = 60, 4  # the most that a small picture is tried with
+_LEGIBLE_SCALE = 0.75  # letters of 10 pixels
+_SVG_SIZE = re.compile(rb'<svg width="([0-9.]+)pt" height="([0-9.]+)pt"')
+_PIXELS_PER_POINT = 96 / 72
 
 
 def _quoted(lines: list[str], width: int, backslash: str = "\\\\") -> str:
@@ -58,8 +65,9 @@ def _fill(share: Share | None) -> str:
 
 
 class _Drawing:
-    def __init__(self, nodes: list[NodeDesc], depth: int, palette: Palette) -> None:
-        self.nodes, self.palette = nodes, palette
+    def __init__(self, nodes: list[NodeDesc], depth: int, palette: Palette, is_tight: bool) -> None:
+        """A tight drawing has one line in a closed group, an input or an output, and no shapes on the edges."""
+        self.nodes, self.palette, self.is_tight = nodes, palette, is_tight
         self.totals = group_totals(nodes)
         self.titles = Titles(nodes)
         self.contents: dict[Path, list[str | Path]] = {(): []}
@@ -88,6 +96,8 @@ class _Drawing:
         label += [node.notes[notes.CHANGE_DETAIL]] if notes.CHANGE_DETAIL in node.notes else []
         label += [node.notes[notes.BACKEND]] if node.node_type == ops.DELEGATE and notes.BACKEND in node.notes else []
         details.update((f"output {at}", type_text(port)) for at, port in enumerate(node.outputs))
+        if self.is_tight and label[0] in ops.ENDS:
+            label = label[1:]
         shape = " shape=ellipse" if node.node_type in (ops.INPUT, ops.OUTPUT) else ""
         fill = _fill(self.palette.layer(node))
         return f"{box} [{_texts(label, [node.name, node.node_type], details)}{shape}{fill}]"
@@ -110,7 +120,7 @@ class _Drawing:
         ]
         fill = _fill(self.palette.kind(path))
         style = f" shape=box3d style=filled{fill}" if fill else self._striped(totals)
-        return f"{box} [{_texts(label, ['/'.join(path)], details)}{style}]"
+        return f"{box} [{_texts(label[:1] if self.is_tight else label, ['/'.join(path)], details)}{style}]"
 
     def print_level(self, path: Path, out: list[str]) -> None:
         for item in self.contents[path]:
@@ -121,7 +131,7 @@ class _Drawing:
             out.append(f"subgraph cluster_{len(out)} {{")
             totals = self.totals[item]
             texts = _texts([self.titles.group(item[-1], totals)], ["/".join(item)], totals.attributes())
-            out.append(f"graph [{texts}{fill}]")
+            out.append(f"graph [{texts}{fill} fontsize=11]")
             self.print_level(item, out)
             out.append("}")
 
@@ -136,7 +146,7 @@ class _Drawing:
                 continue
             drawn.add((source, target))
             ports = self.nodes[link.source].outputs or self.nodes[link.source].inputs
-            port = ports[link.output] if ports else None
+            port = ports[link.output] if ports and not self.is_tight else None
             texts = (
                 _texts([f" {shape_text(port.shape)}"], [type_text(port)], {"input": str(link.operand)}) if port else ""
             )
@@ -144,7 +154,9 @@ class _Drawing:
 
     def print_legend(self, out: list[str]) -> None:
         if legend := self.palette.legend():
-            out.append('subgraph cluster_legend {\ngraph [label="legend" tooltip="legend" fillcolor=white]')
+            heading = self.palette.metric.title if self.palette.metric else "legend"
+            out.append("subgraph cluster_legend {")
+            out.append(f"graph [{_texts([heading], [heading], {})} fillcolor=white fontsize=11]")
             out += [
                 f'legend{at} [{_texts([meaning], [meaning], {})} fillcolor="{colour}" height=0.25]'
                 for at, (meaning, colour) in enumerate(legend)
@@ -152,13 +164,14 @@ class _Drawing:
             out.append("}")
 
 
-def _source(graph: GraphDesc, depth: int | None) -> tuple[str, int]:
+def _source(graph: GraphDesc, depth: int | None, is_tight: bool = False) -> tuple[str, int]:
     """Return the DOT text, and its number of boxes."""
     nodes, links = inline_bodies(graph)
-    drawing = _Drawing(nodes, _readable_depth(nodes) if depth is None else max(depth, 1), Palette(graph, nodes))
+    levels = _readable_depth(nodes) if depth is None else max(depth, 1)
+    drawing = _Drawing(nodes, levels, Palette(graph, nodes), is_tight)
     out = [
         "digraph model {",
-        f"graph [tooltip={_quoted([graph.name], _TOOLTIP_WIDTH, _TWICE_ESCAPED)} fontname=Helvetica fontsize=11"
+        f"graph [{_texts([graph.name], [graph.name], {})} labelloc=t fontname=Helvetica fontsize=14"
         ' labeljust=l ranksep=0.3 style="rounded,filled" color="#999999" newrank=true]',
         'node [shape=box style="rounded,filled" fillcolor=white fontname=Helvetica fontsize=10 margin="0.1,0.04"]',
         'edge [fontname=Helvetica fontsize=8 color="#555555" fontcolor="#555555" arrowsize=0.6]',
@@ -173,6 +186,14 @@ def render(graph: GraphDesc, depth: int | None = None) -> str:
     return _source(graph, depth)[0]
 
 
+def _drawn(layout: Any, picture_format: str) -> bytes:
+    try:
+        picture: bytes = layout.draw(format=picture_format, prog="dot")
+    except (OSError, ValueError) as error:
+        raise ExportError(f"Graphviz could not draw the graph ({first_line(error)}). Give a smaller depth.") from error
+    return picture
+
+
 def _laid_out(graph: GraphDesc, depth: int | None, picture_format: str) -> bytes:
     source, boxes = _source(graph, depth)
     if boxes > _MOST_BOXES:
@@ -184,11 +205,7 @@ def _laid_out(graph: GraphDesc, depth: int | None, picture_format: str) -> bytes
     layout = require("pygraphviz", f"writing .{picture_format}").AGraph(string=source)
     if picture_format == "png":
         layout.graph_attr["size"] = _LARGEST_PNG_INCHES
-    try:
-        picture: bytes = layout.draw(format=picture_format, prog="dot")
-    except (OSError, ValueError) as error:
-        raise ExportError(f"Graphviz could not draw the graph ({first_line(error)}). Give a smaller depth.") from error
-    return picture
+    return _drawn(layout, picture_format)
 
 
 def render_svg(graph: GraphDesc, depth: int | None = None) -> bytes:
@@ -197,3 +214,30 @@ def render_svg(graph: GraphDesc, depth: int | None = None) -> bytes:
 
 def render_png(graph: GraphDesc, depth: int | None = None) -> bytes:
     return _laid_out(graph, depth, "png")
+
+
+def _tight_pictures(graph: GraphDesc) -> Iterator[bytes]:
+    """Yield SVGs that are ever more folded, and each downwards and then sideways."""
+    graphviz = require("pygraphviz", "drawing a picture")
+    deepest = 1 + max([len(node.group) for node in inline_bodies(graph)[0]], default=0)
+    for depth in range(min(deepest, _SMALL_DEPTH), 0, -1):
+        source, boxes = _source(graph, depth, is_tight=True)
+        if boxes > _SMALL_BOXES:
+            continue
+        for direction in "TB", "LR":
+            layout = graphviz.AGraph(string=source)
+            layout.graph_attr.update(rankdir=direction, ranksep=0.12, nodesep=0.15)
+            for node in layout.nodes():
+                node.attr.update(height=0.2, margin="0.1,0.015")
+            yield _drawn(layout, "svg")
+
+
+def small_svg(graph: GraphDesc, width: int, height: int) -> bytes | None:
+    """Return the most detailed picture that is legible within these pixels, if there is one."""
+    for picture in _tight_pictures(graph):
+        if size := _SVG_SIZE.search(picture):
+            wide, high = float(size[1]) * _PIXELS_PER_POINT, float(size[2]) * _PIXELS_PER_POINT
+            scale = min(1, width / wide, height / high)
+            if scale >= _LEGIBLE_SCALE:
+                return picture.replace(size[0], b'<svg width="%d" height="%d"' % (wide * scale, high * scale), 1)
+    return None

@@ -6,15 +6,16 @@ import json
 import re
 from typing import Any
 
-from netron_export.display import labels
+from netron_export import ops
+from netron_export.display import interface, labels
 from netron_export.display.colours import Palette, Share
-from netron_export.display.text import unique, visible
 from netron_export.display.titles import Titles
 from netron_export.display.totals import Totals, group_totals
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path, PortDesc, output_index, walk
 from netron_export.graph.dtypes import type_text
 from netron_export.graph.topology import Topology
+from netron_export.support.text import unique, visible
 
 Json = dict[str, Any]
 
@@ -67,12 +68,20 @@ def _node(node: NodeDesc, identifier: str, title: str, namespace: str, share: Sh
     return entry
 
 
+def _title(topology: Topology, at: int, titles: Titles) -> str:
+    node = topology.nodes[at]
+    title = titles.layer(node)
+    if title in ops.ENDS:
+        return interface.public_name(node, interface.tensor_names(topology, at)) or title
+    return title
+
+
 def _group_colours(palette: Palette, totals: dict[Path, Totals]) -> dict[Path, str]:
     """A box has one colour here, so a mixed group has none, and only its title tells."""
     shares = {
         path: [own] if (own := palette.kind(path)) else palette.group(group) for path, group in totals.items() if path
     }
-    return {path: found[0].colour for path, found in shares.items() if len(found) == 1}
+    return {path: parts[0].colour for path, parts in shares.items() if len(parts) == 1}
 
 
 def _add_graph(
@@ -98,7 +107,8 @@ def _add_graph(
     }
     graphs.append(entry)
     for at, node in enumerate(graph.nodes):
-        described = _node(node, identifiers[at], titles.layer(node), namespaces[node.group], palette.layer(node))
+        title = _title(topology, at, titles)
+        described = _node(node, identifiers[at], title, namespaces[node.group], palette.layer(node))
         described["incomingEdges"] = [
             {
                 "sourceNodeId": identifiers[producer],

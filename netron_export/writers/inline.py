@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from netron_export import ops
 from netron_export.display import labels
-from netron_export.display.text import unique
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path, clone
 from netron_export.graph.topology import Link, Topology
+from netron_export.support.text import unique
 
 
 def _add_bodies(node: NodeDesc, at: int, feeds: list[Link], nodes: list[NodeDesc], links: list[Link]) -> None:

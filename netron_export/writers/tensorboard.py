@@ -8,9 +8,8 @@ import re
 import time
 from typing import Any
 
-from netron_export import ops, output
+from netron_export import ops
 from netron_export.display import labels
-from netron_export.display.text import unique, visible
 from netron_export.display.titles import Titles
 from netron_export.display.totals import group_totals
 from netron_export.errors import require
@@ -19,10 +18,14 @@ from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, Path, PortDe
 from netron_export.graph.dtypes import type_text
 from netron_export.graph.numbers import whole_number
 from netron_export.graph.topology import Link
+from netron_export.support import output
+from netron_export.support.text import unique, visible
 from netron_export.writers.inline import inline_bodies
 
 _PURPOSE = "writing for TensorBoard"
 _INT64 = 9  # DT_INT64
+# A closed group has 52 pixels for its name, and a longer name gets a smaller font. The smallest shows the most.
+_SMALLEST_FONT_AT, _SHOWN = 18, 15  # characters
 
 
 def _segment(name: str) -> str:
@@ -41,12 +44,17 @@ class _Names:
 
     def scope(self, path: Path) -> str:
         if path not in self._scopes:
-            self._scopes[path] = self.name(path[:-1], self._titles.group(path[-1], self._totals[path])) + "/"
+            title = self._titles.group_status_first(path[-1], self._totals[path], _SHOWN)
+            if title != path[-1]:
+                title = title.ljust(_SMALLEST_FONT_AT)
+            self._scopes[path] = self.name(path[:-1], title) + "/"
         return self._scopes[path]
 
     def label(self, node: NodeDesc) -> str:
         """TensorBoard shows a name and no type, so a convolution that is called ``Multiply_153`` would mislead."""
-        title = self._titles.layer(node)
+        title = self._titles.layer_status_first(node)
+        if title == node.node_type and labels.goes_by_module(node):
+            return self._titles.short_name(node) or title
         is_counter = re.fullmatch(r"[A-Za-z]+_[0-9]+", node.name) and node.node_type not in ops.ENDS
         return title if title != node.node_type or is_counter else labels.short_name(node)
 

@@ -9,8 +9,8 @@ jobs:
   topology:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - name: Install and build
@@ -18,7 +18,7 @@ jobs:
         run: pip install -r requirements.txt && python build_model.py
       - name: Check the rules, and compare the topology
         run: bash ci/check_topology.sh build/model.xml ci/expected.xml topology --no-float --max-weights 500MB
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: topology

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
+from netron_export.writers.html.netron import update_advice
+
 BOXES = "#canvas .graph-node, #canvas .graph-input"
 # Netron replaces `eval` with a function that throws, and Playwright needs the real one.
 KEEP_EVAL = "{ const real = window.eval; Object.defineProperty(window, 'eval', { get: () => real, set() {} }); }"
@@ -73,6 +75,8 @@ def stock_netron(browser, path, seconds=90, **context_options):
         context.add_cookies([{"name": "consent", "value": "1", "url": url}])
         context.route("https://**", lambda route: route.abort())
         context.add_init_script(KEEP_EVAL)
+        if update_advice():  # an old Netron, such as the lower bound, draws only for a clock that is set back
+            context.clock.set_system_time("2026-01-01")
         page = context.new_page()
         start = time.perf_counter()
         page.goto(url)

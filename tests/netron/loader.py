@@ -30,7 +30,7 @@ class Picture:
         self.pills, self.exits = graph["pills"], graph["exits"]
         self.all = graph["nodes"]
         # Netron draws a "-" box for each output of a body.
-        self.nodes = [node for node in self.all if node["type"] != "-" and node["attrs"].get("kind") != "caption"]
+        self.nodes = [node for node in self.all if node["type"] != "-"]
         for node in self.nodes:
             # What stands on the screen, and the plain type and name from the side bar.
             node["header"], node["title"] = node["type"], node["name"]
@@ -108,7 +108,7 @@ class Loader:
         (folder / "package.json").write_text('{"type": "module"}')
         script = shutil.copy(Path(__file__).with_suffix(".mjs"), folder)
         # Playwright's package carries a Node of its own.
-        node = shutil.which("node", path=package_folder("playwright") / "driver") or "node"
+        node = shutil.which("node", path=package_folder("playwright") / "driver")
         self.process = subprocess.Popen([node, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __call__(self, path):

@@ -1,7 +1,8 @@
 import pytest
 
 from netron_export import NodeDesc
-from netron_export.quantization.scheme import Scheme, Status, parsed_status, set_status
+from netron_export.graph.scheme import Scheme, Status
+from netron_export.graph.status_notes import parsed_status, set_status
 
 WORDS = {
     "float": Status(Scheme()),

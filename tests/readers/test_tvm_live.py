@@ -1,8 +1,9 @@
 import numpy as np
 import tvm
 from tvm import relax
+from tvm.script import relax as R
 
-from netron_export import load, summarize
+from netron_export import check, load, summarize
 from tests.graphs import rows
 from tests.tvm_zoo import Branching, relax_chain
 
@@ -51,3 +52,18 @@ def test_bound_weights_never_enter_the_file(export):
     first, second = (export(bound_to(value)).read_text() for value in (0.625, 0.375))
     assert first == second
     assert "num_input" in first
+
+
+def test_function_with_a_code_generator_is_delegated():
+    from tvm.relax.dpl import is_op, wildcard
+
+    pattern = ("mine.matmul", is_op("relax.matmul")(wildcard(), wildcard()))
+    builder, x = relax.BlockBuilder(), relax.Var("x", R.Tensor((4, 4), "float32"))
+    with builder.function("main", [x]):
+        with builder.dataflow():
+            result = builder.emit_output(relax.op.nn.relu(builder.emit(relax.op.matmul(x, x))))
+        builder.emit_func_output(result)
+    partitioned = relax.transform.FuseOpsByPattern([pattern], annotate_codegen=True)(builder.get())
+    assert summarize(builder.get()).to_dict()["not_delegated"] is None
+    assert [failure["name"] for failure in check(partitioned, delegated=True).failures] == ["gv"]
+    assert check(partitioned, delegated=True, allow="ReLU")

@@ -13,7 +13,7 @@ DOWN = "__module.layers.{}.down_proj/aten::linear/MatMul".format
 def failed(source, **rules):
     verdict = check(source, **rules)
     assert bool(verdict) == verdict.passed == (not verdict.failures)
-    return [tuple(failure.values()) for failure in verdict.failures]
+    return [(failure["rule"], failure["name"], failure["found"]) for failure in verdict.failures]
 
 
 def with_unknown_layer():
@@ -68,7 +68,7 @@ def test_static_shapes():
     [
         ({}, "no rule"),
         ({"expect": {}, "forbid": []}, "no rule"),
-        ({"allow": ["head"], "static_shapes": True}, "exceptions to no_float"),
+        ({"allow": ["head"], "static_shapes": True}, "Add --no-float or --delegated"),
         ({"no_float": True, "allow": ["haed"]}, "nothing matches 'haed'"),
         ({"expect": {"blocks.7": "W8"}}, "nothing matches"),
         ({"expect": {"head.softmax": "W8"}}, "nothing that could be W8"),
@@ -92,11 +92,16 @@ def test_failed_assertion_gives_the_reasons():
 
 def test_command_exits_with_the_verdict(command):
     assert (done := command("check", saved.DEMO_INT8, "--no-float")).returncode == 0
-    assert done.stdout == "Passed\n"
+    assert done.stdout == "Passed\nno_float saw 6 layers\n"
     done = command("check", saved.DEMO_INT8, "--expect", "head=W4", "--expect", "head=W8A8", "--format", "json")
     assert done.returncode == 1
     assert json.loads(done.stdout) == {
         "passed": False,
-        "failures": [{"rule": "expect", "name": "head.fc", "found": "W8A8"}],
+        "failures": [{"rule": "expect", "name": "head.fc", "found": "W8A8", "module": "head"}],
+        "judged": [
+            {"rule": "expect", "argument": "head=W4", "count": 1, "unit": "layer"},
+            {"rule": "expect", "argument": "head=W8A8", "count": 1, "unit": "layer"},
+        ],
+        "not_judged": [],
     }
     assert command("check", saved.DEMO_INT8, "--expect", "head").returncode == 2

@@ -1,6 +1,8 @@
 import asyncio
 import re
 import shutil
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager, suppress
 
@@ -141,14 +143,25 @@ def test_sample_notebook_runs_and_is_useful_without_a_kernel(tmp_path):
     assert len(nbformat.writes(notebook)) < 400_000
     page, _ = HTMLExporter().from_notebook_node(notebook)
     assert "W8A8 → float" in page
-    before, after = map(int, re.search(r"From (\d+) dB to (\d+) dB", page).groups())
-    assert after > before + 6
+    before, after, again = map(int, re.search(r"From (\d+) dB to (\d+) dB .* to (\d+) dB", page).groups())
+    assert min(after, again) > before + 6
+    assert "outliers" in page
     assert "Layers by status" in page
     assert page.count("data:image/svg+xml") + page.count("<svg") >= 2
     assert (
         sum("image/svg+xml" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ()))
         == 2
     )
+
+
+def test_still_picture_prints_nothing_in_red():
+    script = """import sys
+from netron_export import load
+from netron_export.viewers.still import still_picture
+assert "image/svg+xml" in still_picture(load(sys.argv[1]), "a")
+print("later", file=sys.stderr)"""
+    done = subprocess.run([sys.executable, "-c", script, ROOT / "tests/fixtures/models/demo.xml"], capture_output=True)
+    assert done.stderr == b"later\n"
 
 
 def test_widget_leaves_the_keyboard_alone_and_gives_way_to_the_still_picture(browser, tmp_path):

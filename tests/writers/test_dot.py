@@ -2,7 +2,8 @@ import pygraphviz
 import pytest
 from lxml import etree
 
-from netron_export import ExportError
+from netron_export import ExportError, diff
+from netron_export.display.metrics import USERS
 from tests import saved
 from tests.graphs import Sketch, masked_stack, stack
 
@@ -54,3 +55,27 @@ def test_mixed_group_shows_its_shares_and_the_mask_is_drawn_once(export):
 def test_too_many_boxes_are_refused_at_once(export):
     with pytest.raises(ExportError, match="smaller one, or draw a part with --only"):
         export(stack(400), ".svg", depth=9)
+
+
+def test_picture_has_its_title_and_says_what_the_numbers_are(export):
+    texts = {text.text for text in etree.parse(export(saved.DEMO_INT8, ".svg")).iter("{*}text")}
+    assert {"demo", "legend", "W8A8"} <= texts
+    drawn = pygraphviz.AGraph(str(export(saved.DEMO, ".dot", metrics={"blocks.0": 1, "blocks.1": 2})))
+    assert drawn.get_subgraph("cluster_legend").graph_attr["label"] == USERS.title
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "title"),
+    [(["i8", "i8"], ["i8", "f32"], "* block (1 layer W8→float)"), (["i8", "i8"], ["f32", "f32"], "* block W8→float")],
+)
+def test_group_is_titled_by_a_change_only_if_each_layer_has_it(before, after, title, export):
+    def block(precisions):
+        add = Sketch()
+        x = add("x", "Parameter")
+        for name, precision in zip(["up", "down"], precisions, strict=True):
+            weight = add(f"{name}.weight", "Const", precision=precision, shape=(8, 8))
+            x = add(f"__module.block.{name}/aten::linear/MatMul", "MatMul", x, weight)
+        return add.end(add("__module.head/aten::relu/Relu", "ReLU", add("__module.block/aten::tanh/Tanh", "Tanh", x)))
+
+    drawn = pygraphviz.AGraph(str(export(diff(block(before), block(after)).to_graph(), ".dot", depth=1)))
+    assert title in [node.attr["label"].split("\\n")[0] for node in drawn.nodes()]

@@ -18,10 +18,17 @@ def written(save, model, path):
     return path
 
 
+def pte_file(folder):
+    from tests.readers.executorch import programs
+
+    (folder / "m.pte").write_bytes(programs.content("cnn"))
+    return folder / "m.pte"
+
+
 SOURCES = {
     "ir": lambda folder: zoo.saved(zoo.demo_int8(), folder),
     "ov.Model": lambda _: zoo.if_in_loop(),
-    "compiled": lambda _: ov.Core().compile_model(zoo.demo_int8(), "CPU"),
+    "compiled": lambda _: ov.Core().compile_model(zoo.demo_int8(), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}),
     "nncf": lambda _: zoo.build_graph(zoo.demo_int8()),
     "onnx": lambda _: torch_zoo.quantized("onnx"),
     ".onnx": lambda folder: written(onnx.save, torch_zoo.float_model("onnx-dynamo"), folder / "m.onnx"),
@@ -31,9 +38,10 @@ SOURCES = {
     "module": lambda _: torch_zoo.quantized("torch"),
     "partitioned": lambda _: torch_zoo.executorch_stages()["partitioned"],
     "lowered": lambda _: torch_zoo.executorch_stages()["lowered"],
+    ".pte": pte_file,
     "relax": lambda _: tvm_zoo.Branching,
 }
-EXECUTORCH = "partitioned", "lowered"
+EXECUTORCH = "partitioned", "lowered", ".pte"
 WRITERS = ["netron", "text", "dot", "tensorboard", "explorer"]
 ODD_NAMES = [
     'q"uote',

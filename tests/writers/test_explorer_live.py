@@ -58,6 +58,7 @@ def assert_draws_and_unfolds(browser, url):
     labels = page.locator("webgl-renderer .node-label")
     labels.filter(has_text="blocks[1]").first.wait_for(state="attached", timeout=90_000)
     assert "mlp W8A8" not in labels.all_text_contents()
+    assert {"image", "scores", "Parameter", "Result"} & set(labels.all_text_contents()) == {"image", "scores"}
     page.locator("mat-icon", has_text="unfold_more").first.click()
     labels.filter(has_text="fc1").first.wait_for(state="attached")
     assert labels.all_text_contents().count("mlp W8A8") == 2

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from netron_export.display.text import attribute_text
 from netron_export.readers.torch import calls, stated
+from netron_export.support.text import attribute_text
 
 # PyTorch's built-in functions have no signature to ask.
 _CONVOLUTION = "- - - stride padding dilation groups"
@@ -56,25 +56,27 @@ def _argument_names(operation: str, details: Any) -> list[str]:
 
 def _torch_arguments(operation: str, details: Any) -> dict[str, Any]:
     names = _argument_names(operation, details)
-    found = {
-        names[at] if at < len(names) and names[at] != "-" else f"arg{at}": value
-        for at, value in enumerate(details.op_args)
-    }
-    found.update(getattr(details, "op_kwargs", {}))
-    if operation.endswith("_quantize_lora") and len(found.get("shape", ())) == 3:
-        found["group_size"] = found["shape"][2]
+    arguments = {}
+    for at, value in enumerate(details.op_args):
+        if at < len(names) and names[at] != "-":
+            arguments[names[at]] = value
+        else:
+            arguments[f"arg{at}"] = value
+    arguments.update(getattr(details, "op_kwargs", {}))
+    if operation.endswith("_quantize_lora") and len(arguments.get("shape", ())) == 3:
+        arguments["group_size"] = arguments["shape"][2]
     if calls.is_quantizing(qualified_name(operation, details), operation):
-        return {key: value for key, value in found.items() if not calls.is_calibrated(key, value)}
-    return found
+        return {key: value for key, value in arguments.items() if not calls.is_calibrated(key, value)}
+    return arguments
 
 
 def own_attributes(operation: str, details: Any) -> dict[str, str]:
     if details is None:
         return {}
     if hasattr(details, "op_args"):
-        found = _torch_arguments(operation, details)
+        arguments = _torch_arguments(operation, details)
     else:
         inner = getattr(details, "layer_attributes", None) or details
-        found = {name: getattr(inner, field, None) for field, name in _CONVOLUTION_FIELDS.items()}
-        found.update(getattr(details, "node_attrs", None) or {})
-    return {str(name): attribute_text(value) for name, value in found.items() if _is_setting(value)}
+        arguments = {name: getattr(inner, field, None) for field, name in _CONVOLUTION_FIELDS.items()}
+        arguments.update(getattr(details, "node_attrs", None) or {})
+    return {str(name): attribute_text(value) for name, value in arguments.items() if _is_setting(value)}

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, Protocol
 
 from netron_export import ops
-from netron_export.display.text import attribute_text
 from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Constant, Dim, EdgeDesc, GraphDesc, NodeDesc, PortDesc
@@ -21,24 +22,76 @@ from netron_export.readers.nncf.weights import (
     cuts_adapter,
     mark_hidden_types,
 )
+from netron_export.support.text import attribute_text
 
 _WITHOUT_OUTPUT = frozenset({ops.OUTPUT, "Assign"})
+_given_port = attrgetter("input_port_id")
 
 
-def _shape(shape: Any) -> tuple[Dim, ...]:
-    return UNRANKED if shape is None else tuple([dimension(dim) for dim in shape])
+class _Node(Protocol):
+    """What is asked of an ``NNCFNode``. Its ``metatype`` and ``layer_attributes`` may be missing."""
+
+    node_id: Hashable
+    node_name: str
+    node_type: str
 
 
-def _precision(dtype: Any) -> str:
+class _Edge(Protocol):
+    from_node: _Node
+    input_port_id: int
+    output_port_id: int | None
+    tensor_shape: Sequence[int] | None
+    dtype: object
+
+
+class _Graph(Protocol):
+    def get_all_nodes(self) -> Iterable[_Node]: ...
+
+    def get_input_edges(self, node: _Node) -> Iterable[_Edge]: ...
+
+
+def _shape(shape: Sequence[int] | None) -> tuple[Dim, ...]:
+    if shape is None:
+        return UNRANKED
+    return tuple(map(dimension, shape))
+
+
+def _port_of(edge: _Edge) -> int:
+    return edge.input_port_id or 0
+
+
+def _listed_edges(graph: Any) -> dict[Hashable, list[_Edge]] | None:
+    """Return the edges by consumer. NNCF's own class lists all in a third of the time that asking each node takes."""
+    if getattr(graph.get_input_edges, "__module__", "") != "nncf.common.graph.graph":
+        return None
+    incoming: dict[Hashable, list[_Edge]] = {}
+    for edge in graph.get_all_edges():
+        if getattr(edge, "parallel_input_port_ids", None):  # an older NNCF lists such edges as one
+            return None
+        incoming.setdefault(edge.to_node.node_id, []).append(edge)
+    return incoming
+
+
+def _precision(dtype: object) -> str:
     name = str(getattr(dtype, "name", dtype))
     return "i32" if name.lower() == "integer" else element_type(name)
 
 
-def _operands(edges: Sequence[Any]) -> list[int]:
+@lru_cache(maxsize=1024)
+def _known_type(dtype: Any, shape: Any) -> tuple[str, tuple[Dim, ...]]:
+    return _precision(dtype), _shape(shape)
+
+
+def _operands(edges: Sequence[_Edge]) -> list[int]:
     """Return the edges' own port numbers, unless they repeat, as they do for a list of tensors."""
-    ports = [edge.input_port_id for edge in edges]
-    usable = all(type(port) is int and 0 <= port < len(ports) + MAX_PORT_GAP for port in ports)
-    return ports if usable and len(set(ports)) == len(ports) else list(range(len(ports)))
+    ports = list(map(_given_port, edges))
+    in_order = list(range(len(ports)))
+    if ports == in_order:
+        return in_order
+    for port in ports:
+        if type(port) is not int or not 0 <= port < len(ports) + MAX_PORT_GAP:
+            return in_order
+    return ports if len(set(ports)) == len(ports) else in_order
 
 
 def _tensor_arguments(value: Any) -> Iterator[Any]:
@@ -49,86 +102,112 @@ def _tensor_arguments(value: Any) -> Iterator[Any]:
             yield from _tensor_arguments(item)
 
 
-def _own_spelling(operation: str, name: str, details: Any) -> str:
+def _own_spelling(operation: str, name: str, details: object) -> str:
     """An operator without a shared name needs its namespace to find its record."""
-    return f"nncf.{operation}" if cuts_adapter(operation, name, details) else qualified_name(operation, details)
+    if cuts_adapter(operation, name, details):
+        return f"nncf.{operation}"
+    return qualified_name(operation, details)
 
 
 class _Reader:
-    def __init__(self, graph: Any) -> None:
-        self.sources = list(graph.get_all_nodes())
-        check_operations(len(self.sources))
-        self.incoming = {
-            node.node_id: sorted(graph.get_input_edges(node), key=lambda edge: edge.input_port_id or 0)
-            for node in self.sources
-        }
-        self.nodes = {node.node_id: self._describe(node) for node in self.sources}
-        if len(self.nodes) != len(self.sources):
+    def __init__(self, graph: _Graph) -> None:
+        self.graph = graph
+        self.details: dict[Hashable, Any] = {}  # the layer attributes of the nodes that have any
+        self.incoming: dict[Hashable, list[_Edge]] = {}
+        self.nodes: dict[Hashable, NodeDesc] = {}
+        self.tensors: dict[Hashable, dict[int, PortDesc]] = {}
+
+    def _take_nodes(self) -> None:
+        sources = list(self.graph.get_all_nodes())
+        check_operations(len(sources))
+        listed = _listed_edges(self.graph)
+        for source in sources:
+            node_id, details = source.node_id, getattr(source, "layer_attributes", None)
+            edges = None if listed is None else listed.get(node_id, [])
+            # Edges into one port have an order only where the node is asked.
+            if edges is None or (len(edges) > 1 and len(set(map(_port_of, edges))) < len(edges)):
+                edges = list(self.graph.get_input_edges(source))
+            if len(edges) > 1:
+                edges.sort(key=_port_of)
+            self.incoming[node_id], self.tensors[node_id] = edges, {}
+            self.nodes[node_id] = self._describe(source, str(node_id), details)
+            if details is not None:
+                self.details[node_id] = details
+        if len(self.nodes) != len(sources):
             raise ExportError("two nodes of the graph have the same node_id. Give each its own.")
-        self.tensors: dict[Any, dict[int, PortDesc]] = {node_id: {} for node_id in self.nodes}
 
     @staticmethod
-    def _describe(source: Any) -> NodeDesc:
+    def _describe(source: _Node, node_id: str, details: object) -> NodeDesc:
         operation = attribute_text(source.node_type)
         node_type = spell(operation)
         name = attribute_text(source.node_name)
         # torch.fx keeps NNCF's decompressors as opaque modules.
         if operation == "call_module" and "weights_decompressor" in name:
             node_type = ops.DEQUANTIZE
-        details = getattr(source, "layer_attributes", None)
         if operation == "embedding" and hasattr(details, "op_args"):
             node_type = ops.EMBEDDING
         attrs = {"metatype": attribute_text(getattr(getattr(source, "metatype", None), "name", "unknown"))}
-        attrs.update(own_attributes(operation, details))
-        spelled = operation if node_type != operation else _own_spelling(operation, name, details)
-        found = {} if node_type == spelled else {notes.SOURCE_TYPE: spelled}
-        return NodeDesc(str(source.node_id), name, node_type, attrs, notes=found, source=source)
+        spelled = operation
+        if details is not None:
+            attrs.update(own_attributes(operation, details))
+            if node_type == operation:
+                spelled = _own_spelling(operation, name, details)
+        node = NodeDesc(node_id, name, node_type, attrs)
+        node.source = source
+        if node_type != spelled:
+            node.notes[notes.SOURCE_TYPE] = spelled
+        return node
 
-    def _tensor(self, edge: Any) -> PortDesc:
-        known = self.tensors.get(edge.from_node.node_id)
+    def _tensor(self, edge: _Edge, producer_id: Hashable) -> PortDesc:
+        known = self.tensors.get(producer_id)
         if known is None:
             raise ExportError(f"an edge comes from {edge.from_node.node_name!r}, which get_all_nodes() leaves out.")
         position = edge.output_port_id or 0
         if position not in known:
-            known[position] = PortDesc("", _precision(edge.dtype), _shape(edge.tensor_shape))
+            try:
+                precision, shape = _known_type(edge.dtype, edge.tensor_shape)
+            except TypeError:  # a list has no hash
+                precision, shape = _precision(edge.dtype), _shape(edge.tensor_shape)
+            known[position] = PortDesc("", precision, shape)
         return known[position]
 
-    def _learn_true_types(self, source: Any) -> None:
+    def _learn_true_types(self, node_id: Hashable, details: Any) -> None:
         """An edge says only FLOAT or INTEGER, but a consumer's layer attributes may know more."""
-        details = getattr(source, "layer_attributes", None)
-        if details is None:
-            return
-        edges = self.incoming[source.node_id]
+        edges = self.incoming[node_id]
         if hasattr(details, "op_args"):
             arguments = list(_tensor_arguments([details.op_args, list(getattr(details, "op_kwargs", {}).values())]))
             for edge, argument in zip(edges, arguments, strict=False):
                 if tuple(argument.shape) == tuple(edge.tensor_shape or ()):
-                    self._tensor(edge).precision = element_type(str(argument.dtype))
+                    self._tensor(edge, edge.from_node.node_id).precision = element_type(str(argument.dtype))
         for operand, weight in (getattr(details, "constant_attributes", None) or {}).items():
             origin = self._origin(edges, operand)
-            if (
-                origin is not None
-                and "dtype" in weight
-                and self.nodes[origin.from_node.node_id].name == weight.get("name")
-            ):
-                self._tensor(origin).precision = element_type(str(weight["dtype"]))
+            if origin is None or "dtype" not in weight:
+                continue
+            if self.nodes[origin.from_node.node_id].name == weight.get("name"):
+                self._tensor(origin, origin.from_node.node_id).precision = element_type(str(weight["dtype"]))
         for operand, weight in (getattr(details, "weight_attrs", None) or {}).items():
-            self._add_onnx_weight(source, operand, weight)
+            self._add_onnx_weight(node_id, operand, weight)
 
-    def _origin(self, edges: Sequence[Any], operand: int) -> Any:
+    def _origin(self, edges: Sequence[_Edge], operand: int) -> _Edge | None:
         """Follow first operands back, and return the edge from where the chain starts."""
-        edge = next((edge for edge in edges if edge.input_port_id == operand), None)
+        edge = None
+        for candidate in edges:
+            if candidate.input_port_id == operand:
+                edge = candidate
+                break
         for _ in range(16):
             if edge is None or not self.incoming.get(edge.from_node.node_id):
                 break
             edge = self.incoming[edge.from_node.node_id][0]
         return edge
 
-    def _add_onnx_weight(self, source: Any, operand: int, weight: dict[str, Any]) -> None:
+    def _add_onnx_weight(self, node_id: Hashable, operand: int, weight: dict[str, Any]) -> None:
         """ONNX initializers have no nodes here. The weight belongs to the layer, or to the quantizer before it."""
-        origin = self._origin(self.incoming[source.node_id], operand)
-        holder = self.nodes[source.node_id if origin is None else origin.from_node.node_id]
-        port_id = str(operand if origin is None else 0)
+        origin = self._origin(self.incoming[node_id], operand)
+        if origin is None:
+            holder, port_id = self.nodes[node_id], str(operand)
+        else:
+            holder, port_id = self.nodes[origin.from_node.node_id], "0"
         if holder.node_type != ops.CONST and all(port.port_id != port_id for port in holder.inputs):
             name = str(weight.get("name", ""))
             precision = onnx_element_type(weight.get("dtype", 1))
@@ -136,10 +215,12 @@ class _Reader:
                 PortDesc(port_id, precision, _shape(weight.get("shape")), constant=Constant(name, name))
             )
 
-    def _add_outputs(self, node_id: Any) -> None:
+    def _add_outputs(self, node_id: Hashable) -> None:
         node, used = self.nodes[node_id], self.tensors[node_id]
         first = int(node.inputs[-1].port_id) + 1 if node.inputs else 0
-        if not used:
+        if len(used) == 1 and 0 in used:
+            node.outputs.append(used[0])
+        elif not used:
             # Only edges carry types, so that of an unused output is not known.
             node.outputs = [] if node.node_type in _WITHOUT_OUTPUT else [PortDesc("", UNKNOWN, UNRANKED)]
         elif min(used) >= 0 and max(used) < len(used) + MAX_PORT_GAP:
@@ -155,32 +236,37 @@ class _Reader:
                 port.constant = Constant(node.name, node.node_id, bits=8)
 
     def read(self) -> GraphDesc:
-        for source in self.sources:
-            self._learn_true_types(source)
+        self._take_nodes()
+        for node_id, details in self.details.items():
+            self._learn_true_types(node_id, details)
         links = []
         for node_id, node in self.nodes.items():
-            edges = self.incoming[node_id]
-            for operand, edge in zip(_operands(edges), edges, strict=True):
-                tensor = self._tensor(edge)
-                node.inputs.append(PortDesc(str(operand), tensor.precision, tensor.shape))
-                links.append((self.nodes[edge.from_node.node_id], tensor, node, str(operand)))
+            if not (edges := self.incoming[node_id]):
+                continue
+            operands = _operands(edges)
+            for at, edge in enumerate(edges):
+                port_id, producer_id = str(operands[at]), edge.from_node.node_id
+                tensor = self._tensor(edge, producer_id)
+                node.inputs.append(PortDesc(port_id, tensor.precision, tensor.shape))
+                links.append((self.nodes[producer_id], tensor, node, port_id))
         for node_id, node in self.nodes.items():
-            add_packed_weights(node, getattr(node.source, "layer_attributes", None))
+            if node_id in self.details:
+                add_packed_weights(node, self.details[node_id])
             add_unrecorded_weight(node, self.tensors[node_id].get(0))
             if len(node.inputs) > len(self.incoming[node_id]):
                 node.inputs.sort(key=lambda port: int(port.port_id))
             self._add_outputs(node_id)
-        edges = [
-            EdgeDesc(producer.node_id, port.port_id, node.node_id, operand) for producer, port, node, operand in links
-        ]
-        graph = GraphDesc(list(self.nodes.values()), edges)
+        graph_edges = []
+        for producer, port, node, port_id in links:
+            graph_edges.append(EdgeDesc(producer.node_id, port.port_id, node.node_id, port_id))
+        graph = GraphDesc(list(self.nodes.values()), graph_edges)
         mark_hidden_types(graph)
         restore_modules(graph)
         restore_fx_modules(graph)
         return graph
 
 
-def read(graph: Any) -> GraphDesc:
+def read(graph: _Graph) -> GraphDesc:
     try:
         return _Reader(graph).read()
     except (AttributeError, TypeError) as error:

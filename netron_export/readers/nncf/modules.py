@@ -20,6 +20,8 @@ _FX_PARAMETER = re.compile(r"(\w+?)_(?:weight|bias)(?:_updated_constant[0-9]+)?"
 
 
 def _short_path(node: NodeDesc) -> Path | None:
+    if not node.name[-1:].isdecimal():
+        return None
     parts = node.name.split("/")
     operation = node.notes.get(notes.SOURCE_TYPE, node.node_type)
     if len(parts) < 3 or not parts[-1].isdecimal() or parts[-2] not in (operation, operation.partition(".")[2]):
@@ -42,7 +44,9 @@ def _align(short: Path, whole: Path) -> list[Path] | None:
 
 def _hidden_module(prefixes: list[Path], depth: int) -> Path:
     """Return the innermost list member that lies, unnamed, between a short prefix and the next."""
-    return prefixes[depth + 1][:-1] if depth + 2 < len(prefixes) else prefixes[-1]
+    if depth + 2 < len(prefixes):
+        return prefixes[depth + 1][:-1]
+    return prefixes[-1]
 
 
 class _Call(NamedTuple):
@@ -52,13 +56,17 @@ class _Call(NamedTuple):
     """What ``_align`` gives, if the operation uses a parameter. It is then an anchor for those around it."""
 
 
+def _modules_of_consumers(graph: GraphDesc, modules: dict[str, Path]) -> dict[str, Path]:
+    """Given the module of each parameter, return that of each operation that uses one. Both are by node id."""
+    return {edge.to_node: modules[edge.from_node] for edge in graph.edges if edge.from_node in modules}
+
+
 def _calls(graph: GraphDesc) -> list[_Call]:
-    parameters = {
-        node.node_id: tuple(node.name.split(".")[:-1])
-        for node in graph.nodes
-        if node.node_type == ops.CONST and not node.name.startswith("__nncf_hooks")
-    }
-    owners = {edge.to_node: parameters[edge.from_node] for edge in graph.edges if edge.from_node in parameters}
+    parameters: dict[str, Path] = {}
+    for node in graph.nodes:
+        if node.node_type == ops.CONST and not node.name.startswith("__nncf_hooks"):
+            parameters[node.node_id] = tuple(node.name.split(".")[:-1])
+    owners = _modules_of_consumers(graph, parameters)
     calls = []
     for node in graph.nodes:
         if (short := _short_path(node)) is not None:
@@ -127,20 +135,28 @@ def restore_modules(graph: GraphDesc) -> None:
 
 def _fx_module(constant: NodeDesc) -> Path | None:
     """torch.fx joins a parameter's path with underscores, so only the indices show where its parts end."""
+    if constant.notes.get(notes.SOURCE_TYPE) != "get_attr":
+        return None
     match = _FX_PARAMETER.fullmatch(constant.name)
-    if match is None or constant.notes.get(notes.SOURCE_TYPE) != "get_attr" or match[1] == "compressed":
+    if match is None or match[1] == "compressed":
         return None
     return tuple(filter(None, re.split(r"_([0-9]+)(?=_|$)_?", match[1])))
 
 
 def _list_member(path: Path) -> Path:
-    return path[: next((at + 1 for at, part in enumerate(path) if part.isdecimal()), 0)]
+    for at, part in enumerate(path):
+        if part.isdecimal():
+            return path[: at + 1]
+    return ()
 
 
 def restore_fx_modules(graph: GraphDesc) -> None:
     """A torch.fx NNCF graph has flat names. An operation lies in what the parameters before and after it share."""
-    modules = {node.node_id: path for node in graph.nodes if node.node_type == ops.CONST and (path := _fx_module(node))}
-    owners = {edge.to_node: modules[edge.from_node] for edge in graph.edges if edge.from_node in modules}
+    modules: dict[str, Path] = {}
+    for node in graph.nodes:
+        if node.node_type == ops.CONST and (path := _fx_module(node)):
+            modules[node.node_id] = path
+    owners = _modules_of_consumers(graph, modules)
     if not owners:
         return
     calls = [node for node in graph.nodes if node.node_type not in ops.NOT_OPERATIONS]

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from netron_export.errors import ExportError
 from netron_export.graph.limits import check_depth
+
+if TYPE_CHECKING:
+    from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 # The field that holds an attribute's value, by the number of its type.
 VALUE_FIELDS = {
@@ -28,7 +31,7 @@ def check_names(*names: str | bytes) -> None:
         raise damaged(f"the name {repr(name[:80])[1:]} is not UTF-8")
 
 
-def _check_attribute(attribute: Any, owner: str, depth: int) -> None:
+def _check_attribute(attribute: AttributeProto, owner: str, depth: int) -> None:
     check_names(attribute.name, attribute.ref_attr_name)
     own = VALUE_FIELDS.get(attribute.type)
     if own is None and not attribute.ref_attr_name:
@@ -40,21 +43,22 @@ def _check_attribute(attribute: Any, owner: str, depth: int) -> None:
         _check_held(attribute, depth)
 
 
-def _check_held(attribute: Any, depth: int) -> None:
+def _check_held(attribute: AttributeProto, depth: int) -> None:
     sparse_values = [sparse.values for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors)]
     check_names(*[tensor.name for tensor in (attribute.t, *attribute.tensors, *sparse_values)])
-    for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+    bodies = [attribute.g] if attribute.HasField("g") else attribute.graphs
+    for body in bodies:
         _check_graph(body, depth + 1)
 
 
-def _check_nodes(nodes: Iterable[Any], depth: int) -> None:
+def _check_nodes(nodes: Iterable[NodeProto], depth: int) -> None:
     for node in nodes:
         check_names(node.name, node.op_type, node.domain, getattr(node, "overload", ""), *node.input, *node.output)
         for attribute in node.attribute:
             _check_attribute(attribute, node.name or node.op_type, depth)
 
 
-def _check_graph(graph: Any, depth: int) -> None:
+def _check_graph(graph: GraphProto, depth: int) -> None:
     check_depth(depth)
     values = *graph.input, *graph.output, *graph.value_info, *graph.initializer
     sparse_values = [sparse.values for sparse in graph.sparse_initializer]
@@ -62,7 +66,7 @@ def _check_graph(graph: Any, depth: int) -> None:
     _check_nodes(graph.node, depth)
 
 
-def _check_function(function: Any) -> None:
+def _check_function(function: FunctionProto) -> None:
     check_names(function.name, function.domain, getattr(function, "overload", ""))
     check_names(*function.input, *function.output, *function.attribute)
     for attribute in function.attribute_proto:
@@ -72,7 +76,7 @@ def _check_function(function: Any) -> None:
     _check_nodes(function.node, 0)
 
 
-def check_model(model: Any) -> None:
+def check_model(model: ModelProto) -> None:
     if not model.HasField("graph"):
         raise ExportError("this ONNX model is empty: it has no graph. Export it again.")
     _check_graph(model.graph, 0)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from netron_export import ops
 from netron_export.graph.desc import UNRANKED, Dim
 from netron_export.graph.dtypes import dimension, elements, onnx_element_type
 from netron_export.ops.onnx import ALIASES
 from netron_export.readers.builder import TensorType
-from netron_export.readers.onnx import weightless
+from netron_export.readers.onnx import propagation, weightless
 from netron_export.readers.onnx.checks import check_names
 from netron_export.readers.onnx.weightless import onnx
+
+if TYPE_CHECKING:
+    from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto, ValueInfoProto
 
 
 def _size(dim: Any) -> Dim:
@@ -23,19 +27,23 @@ def _size(dim: Any) -> Dim:
     return dimension(None if dim.dim_param.startswith("unk__") else dim.dim_param)
 
 
-def value_type(proto: Any) -> TensorType:
+def value_type(proto: TypeProto) -> TensorType:
     kind = proto.WhichOneof("value")
     if kind in ("sequence_type", "optional_type"):
         inner = value_type(getattr(proto, kind).elem_type)
-        return inner if kind == "optional_type" else TensorType(f"sequence of {inner.precision}", inner.shape)
+        if kind == "optional_type":
+            return inner
+        return TensorType(f"sequence of {inner.precision}", inner.shape)
     if kind != "tensor_type":
         return TensorType()
     tensor = proto.tensor_type
-    dims = map(_size, tensor.shape.dim)
-    return TensorType(onnx_element_type(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else UNRANKED)
+    precision = onnx_element_type(tensor.elem_type)
+    if not tensor.HasField("shape"):
+        return TensorType(precision, UNRANKED)
+    return TensorType(precision, tuple(map(_size, tensor.shape.dim)))
 
 
-def _replace_unknown_operators(graph: Any) -> None:
+def _replace_unknown_operators(graph: GraphProto) -> None:
     """ONNX cannot infer through ONNX Runtime's own operators, so standard ones stand in for them."""
     for node in graph.node:
         domain = ALIASES.get(node.domain, node.domain)
@@ -56,7 +64,7 @@ def _replace_unknown_operators(graph: Any) -> None:
         node.input[:] = operands
 
 
-def _add_initializers(light: Any, graph: Any) -> None:
+def _add_initializers(light: GraphProto, graph: GraphProto) -> None:
     declared = {value.name for value in graph.input}
     for tensor in graph.initializer:
         if elements(tensor.dims) <= weightless.KEPT_ELEMENTS and tensor.data_location != onnx.TensorProto.EXTERNAL:
@@ -65,10 +73,10 @@ def _add_initializers(light: Any, graph: Any) -> None:
             light.input.append(weightless.declaration(tensor))
 
 
-def _with_types(light: Any) -> Any:
+def _with_types(light: ModelProto) -> Any:
     _replace_unknown_operators(light.graph)
     try:
-        return onnx.shape_inference.infer_shapes(light, data_prop=True).graph
+        return onnx.shape_inference.infer_shapes(light, data_prop=propagation.is_affordable(light)).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         return light.graph  # a model that does not check is still worth a look
 
@@ -76,11 +84,16 @@ def _with_types(light: Any) -> Any:
 class Inference:
     """Gives a model's graph, or a function in one call, as a graph with every type that can be inferred."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: ModelProto) -> None:
         self.model = model
-        self.functions = [weightless.function(function) for function in model.functions]
 
-    def _light_model(self, opsets: Iterable[Any], nodes: Iterable[Any], inputs: Iterable[Any]) -> Any:
+    @cached_property
+    def functions(self) -> list[FunctionProto]:
+        return [weightless.function(function) for function in self.model.functions]
+
+    def _light_model(
+        self, opsets: Iterable[OperatorSetIdProto], nodes: Iterable[NodeProto], inputs: Iterable[ValueInfoProto]
+    ) -> Any:
         light = onnx.ModelProto(ir_version=max(self.model.ir_version, 8), opset_import=opsets, functions=self.functions)
         light.graph.node.extend(weightless.nodes(nodes))
         light.graph.input.extend(inputs)
@@ -94,5 +107,5 @@ class Inference:
         _add_initializers(light.graph, graph)
         return _with_types(light)
 
-    def of_function(self, function: Any, inputs: Iterable[Any]) -> Any:
+    def of_function(self, function: FunctionProto, inputs: Iterable[ValueInfoProto]) -> Any:
         return _with_types(self._light_model(function.opset_import, function.node, inputs))

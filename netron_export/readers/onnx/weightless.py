@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from netron_export.errors import require
 from netron_export.graph.dtypes import elements
+
+if TYPE_CHECKING:
+    from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
 
 onnx = require("onnx", "reading an ONNX model")
 
@@ -26,28 +29,28 @@ _LISTS = {
 }
 
 
-def is_weight(tensor: Any) -> bool:
+def is_weight(tensor: TensorProto) -> bool:
     may_steer = len(tensor.dims) == 1 and tensor.data_type in (_Tensor.INT32, _Tensor.INT64)
     return elements(tensor.dims) > (_KEPT_INDICES if may_steer else KEPT_ELEMENTS)
 
 
-def declaration(tensor: Any) -> Any:
+def declaration(tensor: TensorProto) -> Any:
     return onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
 
 
-def _header(tensor: Any) -> Any:
+def _header(tensor: TensorProto) -> Any:
     return _Tensor(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
 
 
-def _tensor(tensor: Any) -> Any:
+def _tensor(tensor: TensorProto) -> Any:
     return _header(tensor) if is_weight(tensor) else tensor
 
 
-def _sparse(sparse: Any) -> Any:
+def _sparse(sparse: SparseTensorProto) -> Any:
     return onnx.SparseTensorProto(values=_header(sparse.values), dims=sparse.dims)
 
 
-def _body(graph: Any) -> Any:
+def _body(graph: GraphProto) -> Any:
     return onnx.GraphProto(
         name=graph.name,
         node=nodes(graph.node),
@@ -59,22 +62,27 @@ def _body(graph: Any) -> Any:
     )
 
 
-def _attribute(attribute: Any) -> Any:
+def _attribute(attribute: AttributeProto) -> Any:
     if attribute.type not in _HOLDERS or attribute.ref_attr_name:
         return attribute
+    held = {}
+    if attribute.HasField("t"):
+        held["t"] = _tensor(attribute.t)
+    if attribute.HasField("sparse_tensor"):
+        held["sparse_tensor"] = _sparse(attribute.sparse_tensor)
+    if attribute.HasField("g"):
+        held["g"] = _body(attribute.g)
     return _Attribute(
         name=attribute.name,
         type=attribute.type,
-        t=_tensor(attribute.t) if attribute.HasField("t") else None,
-        sparse_tensor=_sparse(attribute.sparse_tensor) if attribute.HasField("sparse_tensor") else None,
-        g=_body(attribute.g) if attribute.HasField("g") else None,
         tensors=map(_tensor, attribute.tensors),
         sparse_tensors=map(_sparse, attribute.sparse_tensors),
         graphs=map(_body, attribute.graphs),
+        **held,
     )
 
 
-def _held_weight(attribute: Any) -> Any:
+def _held_weight(attribute: AttributeProto) -> Any:
     """Return the tensor of a Constant's attribute, or its header, if it is a weight."""
     tensor = attribute.t
     if attribute.name in _LISTS:
@@ -83,14 +91,14 @@ def _held_weight(attribute: Any) -> Any:
     return tensor if is_weight(tensor) else None
 
 
-def _weight_stand_in(constant: Any, weight: Any) -> Any:
+def _weight_stand_in(constant: NodeProto, weight: TensorProto) -> Any:
     """Inference would miss an empty Constant's numbers. This operator states a type and a shape, in every opset."""
     return onnx.helper.make_node(
         "RandomNormal", [], constant.output, domain=constant.domain, dtype=weight.data_type, shape=list(weight.dims)
     )
 
 
-def _node(node: Any) -> Any:
+def _node(node: NodeProto) -> Any:
     if node.op_type == "Constant" and node.domain in ("", "ai.onnx"):
         for attribute in node.attribute:
             if (weight := _held_weight(attribute)) is not None:
@@ -101,16 +109,16 @@ def _node(node: Any) -> Any:
     return onnx.NodeProto(attribute=map(_attribute, node.attribute), **fields)
 
 
-def _fields(proto: Any, *names: str) -> dict[str, Any]:
+def _fields(proto: NodeProto | FunctionProto, *names: str) -> dict[str, Any]:
     return {field.name: value for field, value in proto.ListFields() if field.name in names}
 
 
-def nodes(originals: Iterable[Any]) -> list[Any]:
+def nodes(originals: Iterable[NodeProto]) -> list[Any]:
     """Return a node for each, with outputs of the same types. One that holds no tensor is not copied."""
     return [_node(node) for node in originals]
 
 
-def function(original: Any) -> Any:
+def function(original: FunctionProto) -> Any:
     fields = _fields(
         original, "name", "domain", "overload", "input", "output", "attribute", "opset_import", "value_info"
     )

@@ -17,14 +17,14 @@ from netron_export.readers import bodies
 from netron_export.readers.builder import best_name, drop_usual_variable_type, graph_name, note_names
 from netron_export.readers.openvino.ir_weights import Bin, attach_blobs
 from netron_export.readers.openvino.recipe import recipe_of_file
-from netron_export.readers.openvino.runtime import settle_precisions, take_kernel_facts
+from netron_export.readers.openvino.runtime import settle_kernels, take_kernel_facts
 from netron_export.readers.xmlfile import Element, fault
 
 _BODIES = {"body": ("body", "port_map"), "then_body": ("then", "then_port_map"), "else_body": ("else", "else_port_map")}
 _DIGITS = [str(number) for number in range(64)]
 
 
-class _Level:
+class Level:
     """One ``<net>`` or body. Its loops take half the time of a whole export in a profile, so they stay in one piece."""
 
     def __init__(self, weights: Bin, depth: int) -> None:
@@ -35,17 +35,17 @@ class _Level:
         # By the file's own layer and port ids.
         self.inputs: dict[tuple[str, str], PortDesc] = {}
         self.outputs: dict[tuple[str, str], PortDesc] = {}
-        self._names: dict[tuple[str, str], list[str]] = {}  # of tensors that have several
-        self._shapes: dict[tuple[str | None, ...], tuple[Dim, ...]] = {}
+        self.tensor_names: dict[tuple[str, str], list[str]] = {}  # of tensors that have several
+        self.shapes: dict[tuple[str | None, ...], tuple[Dim, ...]] = {}
 
     def _shape(self, port: Element) -> tuple[Dim, ...]:
         texts = tuple([dim.text for dim in port])
-        shape = self._shapes.get(texts)
+        shape = self.shapes.get(texts)
         if shape is None:
             shape = tuple([dimension(dim.text) for dim in port if dim.tag == "dim"])
             # An <rt_info> child has no text, like an empty <dim>.
             if None not in texts:
-                self._shapes[texts] = shape
+                self.shapes[texts] = shape
         return shape
 
     def add_layers(self, layers: Iterable[Element]) -> None:
@@ -86,7 +86,7 @@ class _Level:
                     precision = element_type(port.get("precision") or header.get("precision", ""))
                     desc = PortDesc(_DIGITS[at] if at < 64 else str(at), precision, shape_of(port))
                     if names := port.get("names"):
-                        self._name_tensor(desc, layer_id, names)
+                        self.name_tensor(desc, layer_id, names)
                     # NNCF's exporter repeats a port for each of its consumers.
                     if output_ports.setdefault((layer_id, port.get("id")), desc) is desc:
                         outputs.append(desc)
@@ -108,12 +108,12 @@ class _Level:
                 self._add_rare_parts(node, layer)
         check_operations(len(nodes))
 
-    def _name_tensor(self, port: PortDesc, layer_id: str, names: str) -> None:
+    def name_tensor(self, port: PortDesc, layer_id: str, names: str) -> None:
         if "," not in names:
             port.name = "" if names[0].isdigit() else names
             return
         listed = [name.replace("\0", ",") for name in names.replace("\\,", "\0").split(",")]
-        port.name, self._names[layer_id, port.port_id] = best_name(listed), listed
+        port.name, self.tensor_names[layer_id, port.port_id] = best_name(listed), listed
 
     def _add_rare_parts(self, node: NodeDesc, layer: Element) -> None:
         for child in layer:
@@ -153,14 +153,13 @@ class _Level:
         results = {node.node_id: node for node in self.graph.nodes if node.node_type == ops.OUTPUT}
         for edge in self.graph.edges:
             if edge.to_node in results:
-                note_names(results[edge.to_node], self._names.get((edge.from_node, edge.from_port), ()))
-        for (layer_id, _), names in self._names.items():
+                note_names(results[edge.to_node], self.tensor_names.get((edge.from_node, edge.from_port), ()))
+        for (layer_id, _), names in self.tensor_names.items():
             if self.nodes[layer_id].node_type == ops.INPUT:
                 note_names(self.nodes[layer_id], names)
 
     def finish(self) -> GraphDesc:
-        if self.graph.nodes and notes.EXEC_ORDER in self.graph.nodes[0].notes:
-            settle_precisions(self.graph)
+        settle_kernels(self.graph)
         if not self.depth:
             self._note_names_of_ends()
         if any(
@@ -171,7 +170,7 @@ class _Level:
         return self.graph
 
     def _read_body(self, node: NodeDesc, layer: Element, body: Element, port_map: Iterator[Element]) -> GraphDesc:
-        inner = _Level(self.weights, self.depth + 1)
+        inner = Level(self.weights, self.depth + 1)
         inner.add_layers(body.iterfind("layers/layer"))
         inner.add_edges(body.iterfind("edges/edge"))
         entries = [entry for entry in port_map if entry.tag in ("input", "output")]
@@ -257,9 +256,9 @@ def _spread_unknown_rank(graph: GraphDesc, nodes: dict[str, NodeDesc]) -> None:
                         port.shape = UNRANKED
 
 
-def read(tree: Iterable[tuple[Element, bool]], path: Path | None) -> GraphDesc:
+def read(tree: Iterable[tuple[Element, bool]], path: Path | None, begun: Level | None = None) -> GraphDesc:
     """Read a growing tree, and delete each layer and edge from it as soon as it is taken."""
-    level = _Level(Bin(), 0)
+    level = begun or Level(Bin(), 0)
     has_layers = False
     for root, complete in tree:
         # Edges wait for the layers, wherever they stand in the file.
@@ -281,5 +280,5 @@ def read(tree: Iterable[tuple[Element, bool]], path: Path | None) -> GraphDesc:
         raise ExportError("this <net> has no <layers>, so it is not an OpenVINO IR. Pass the model's .xml file.")
     level.graph.name = graph_name(root.get("name"))
     if path is not None:
-        level.weights.read_small_values(path)
+        level.weights.read_small_values(path, level.graph)
     return level.finish()

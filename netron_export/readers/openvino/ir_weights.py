@@ -6,16 +6,20 @@ import math
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from netron_export import ops
-from netron_export.graph.desc import Constant, Dim, NodeDesc, PortDesc
+from netron_export.graph.desc import Constant, Dim, GraphDesc, NodeDesc, PortDesc
 from netron_export.graph.dtypes import INDEX_TYPES, element_type, elements, stored_bytes, width
 from netron_export.graph.numbers import whole_number
 from netron_export.readers.builder import worth_reading
+from netron_export.readers.settings import note_settings
 from netron_export.readers.xmlfile import Element
 
-_STRUCT_CODES = {"i32": "i", "i64": "q", "u32": "I", "u64": "Q"}
+_STRUCT_CODES = {"i32": "i", "i64": "q", "u32": "I", "u64": "Q", "f16": "e", "f32": "f", "f64": "d", "boolean": "?"}
+_LARGEST_SETTING = 8 * ops.MAX_SHOWN_VALUES
 _ALIGNMENT = 64
 
 
@@ -25,6 +29,7 @@ class Bin:
     def __init__(self) -> None:
         self._end = 0
         self._small: list[tuple[NodeDesc, int]] = []
+        self._places: dict[int, tuple[int, int]] = {}  # of what may be a setting, by the id of its node
 
     def locate(self, node: NodeDesc) -> None:
         """Note a Const's place, and drop the attributes that only repeat its port or change with each save."""
@@ -40,30 +45,45 @@ class Bin:
         offset, size = whole_number(offset_text), whole_number(size_text)
         if offset + size > self._end:
             self._end = offset + size
+        if size <= _LARGEST_SETTING:
+            self._places[id(node)] = offset, size
         if node.node_type == ops.CONST and node.outputs and node.outputs[0].precision in INDEX_TYPES:
             port = node.outputs[0]
             if worth_reading(port.precision, port.shape) and size == stored_bytes(port.precision, port.shape):
                 self._small.append((node, offset))
 
-    def read_small_values(self, xml_path: Path) -> None:
+    def read_small_values(self, xml_path: Path, graph: GraphDesc) -> None:
         for suffix in ".bin", ".BIN":
             with suppress(OSError, ValueError, struct.error):
                 path = xml_path.with_suffix(suffix)
                 # A .bin of another size is a stale one or a pointer, and would give false values.
                 if path.is_file() and 0 <= path.stat().st_size - self._end < _ALIGNMENT:
-                    self._read_from(path)
+                    self._read_from(path, graph)
                     return
 
-    def _read_from(self, path: Path) -> None:
-        values: dict[tuple[int, str], tuple[int, ...]] = {}
+    def _numbers(self, file: BinaryIO, constant: NodeDesc) -> Sequence[float] | None:
+        port = constant.outputs[0]
+        offset, size = self._places.get(id(constant), (0, 0))
+        if size != stored_bytes(port.precision, port.shape):
+            return None
+        file.seek(offset)
+        data = file.read(size)
+        if port.precision == "bf16":  # the upper half of an f32
+            return [struct.unpack("<f", b"\0\0" + data[at : at + 2])[0] for at in range(0, size, 2)]
+        return struct.unpack(f"<{elements(port.shape)}{_STRUCT_CODES[port.precision]}", data)
+
+    def _read_from(self, path: Path, graph: GraphDesc) -> None:
+        values: dict[tuple[int, str, tuple[Dim, ...]], tuple[int, ...]] = {}
         with path.open("rb") as file:
             for node, offset in self._small:
                 port = node.outputs[0]
-                layout = f"<{elements(port.shape)}{_STRUCT_CODES[port.precision]}"
-                if (offset, layout) not in values:
+                key = offset, port.precision, tuple(port.shape)
+                if key not in values:
+                    layout = f"<{elements(port.shape)}{_STRUCT_CODES[port.precision]}"
                     file.seek(offset)
-                    values[offset, layout] = struct.unpack(layout, file.read(struct.calcsize(layout)))
-                port.constant = Constant(node.name, node.node_id, values[offset, layout])
+                    values[key] = struct.unpack(layout, file.read(struct.calcsize(layout)))
+                port.constant = Constant(node.name, node.node_id, values[key])
+            note_settings(graph, partial(self._numbers, file))
 
 
 def _blob_shape(node: NodeDesc, tag: str, count: int, input_shape: Sequence[Dim]) -> tuple[int, ...]:

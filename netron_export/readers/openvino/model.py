@@ -6,7 +6,6 @@ import re
 from typing import Any
 
 from netron_export import ops
-from netron_export.display.text import attribute_text
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Constant, GraphDesc, NodeDesc
 from netron_export.graph.dtypes import dimension, element_type
@@ -21,7 +20,9 @@ from netron_export.readers.builder import (
     worth_reading,
 )
 from netron_export.readers.openvino.recipe import recipe_of_model
-from netron_export.readers.openvino.runtime import settle_precisions, take_kernel_facts
+from netron_export.readers.openvino.runtime import note_idle_counters, settle_kernels, take_kernel_facts
+from netron_export.readers.settings import note_settings
+from netron_export.support.text import attribute_text
 
 _BODY_LABELS = {"If": ("then", "else"), "Loop": ("body",), "TensorIterator": ("body",)}
 
@@ -122,9 +123,20 @@ def _read_model(model: Any, depth: int) -> tuple[GraphDesc, dict[str, NodeDesc]]
     return builder.graph, nodes
 
 
+def _numbers(constant: NodeDesc) -> list[float] | None:
+    if constant.source.get_type_name() != "Constant":  # a compiled model keeps no numbers
+        return None
+    if constant.outputs[0].precision == "bf16":  # which NumPy lacks
+        return [float(text) for text in constant.source.get_value_strings()]
+    return list(constant.source.get_data().reshape(-1).tolist())
+
+
 def read(source: Any) -> GraphDesc:
     model = source.get_runtime_model() if hasattr(source, "get_runtime_model") else source
     graph, _ = _read_model(model, 0)
-    settle_precisions(graph)
+    settle_kernels(graph)
+    if model is not source:
+        note_idle_counters(graph, source)
+    note_settings(graph, _numbers)
     graph.recipe = recipe_of_model(model)
     return graph

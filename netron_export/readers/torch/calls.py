@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from netron_export import ops
-from netron_export.display.text import attribute_text
 from netron_export.graph import notes
 from netron_export.graph.desc import Constant, GraphDesc, NodeDesc, PortDesc
 from netron_export.graph.dtypes import element_type
 from netron_export.ops.spelling import spell
 from netron_export.readers import bodies
 from netron_export.readers.builder import Builder, Tensor, TensorType
+from netron_export.support.text import attribute_text
 
 # Checks that export adds. They compute nothing, and nothing reads them.
 _CHECKS = re.compile(r"_assert_|sym_constrain_range|_guards_fn")
@@ -29,7 +29,7 @@ class Operand(NamedTuple):
     port: PortDesc
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def _leaves(value: object) -> Iterator[object]:
     if isinstance(value, list | tuple) and not isinstance(value, Operand):
         for item in value:
             yield from _leaves(item)
@@ -37,11 +37,13 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _setting(value: Any) -> Any:
+def _setting(value: object) -> object:
     """Return an argument with ``?`` for each size in it that is computed."""
     if isinstance(value, Operand):
         return "?"
-    return [_setting(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [_setting(item) for item in value]
+    return value
 
 
 def short_name(operation: str) -> str:
@@ -75,7 +77,7 @@ def is_quantizing(operation: str, node_type: str) -> bool:
     return ops.op_named(node_type).is_quantizer or bool(_QUANTIZING.search(operation))
 
 
-def is_calibrated(key: str, value: Any) -> bool:
+def is_calibrated(key: str, value: object) -> bool:
     return bool(_CALIBRATED.search(key)) and isinstance(value, int | float) and not isinstance(value, bool)
 
 
@@ -92,16 +94,23 @@ class _Arguments(NamedTuple):
 
 
 def _sorted_arguments(name: str, arguments: Mapping[str, Any], may_be_calibrated: bool) -> _Arguments:
-    found = _Arguments([], [], {})
+    operands: list[Tensor | PortDesc] = []
+    graphs: list[GraphDesc] = []
+    attrs: dict[str, str] = {}
     for key, value in arguments.items():
-        leaves = list(_leaves(value))
-        found.operands.extend(leaf for leaf in leaves if isinstance(leaf, Operand | PortDesc))
-        found.graphs.extend(leaf for leaf in leaves if isinstance(leaf, GraphDesc))
+        is_setting = False
+        for leaf in _leaves(value):
+            if isinstance(leaf, Operand | PortDesc):
+                operands.append(leaf)
+            elif isinstance(leaf, GraphDesc):
+                graphs.append(leaf)
+            elif leaf is not None:
+                is_setting = True
         if may_be_calibrated and is_calibrated(key, value):
-            found.operands.append(_calibrated_port(f"{name}.{key}", value))
-        elif any(leaf is not None and not isinstance(leaf, Operand | PortDesc | GraphDesc) for leaf in leaves):
-            found.attrs[key] = attribute_text(_setting(value))
-    return found
+            operands.append(_calibrated_port(f"{name}.{key}", value))
+        elif is_setting:
+            attrs[key] = attribute_text(_setting(value))
+    return _Arguments(operands, graphs, attrs)
 
 
 def _true_outputs(node_type: str, attrs: Mapping[str, str], outputs: Sequence[TensorType]) -> Sequence[TensorType]:
@@ -136,10 +145,11 @@ def add_call(
     outputs: Sequence[TensorType],
     *,
     node_type: str | None = None,
-    source: Any = None,
+    source: object = None,
 ) -> NodeDesc:
     """Add a call. An ``Operand`` among the arguments becomes an edge, a ``PortDesc`` a weight, a graph a body."""
-    node_type = node_type or (ops.EMBEDDING if operation == "embedding" else spell(short_name(operation)))
+    if not node_type:
+        node_type = ops.EMBEDDING if operation == "embedding" else spell(short_name(operation))
     operands, graphs, attrs = _sorted_arguments(name, arguments, is_quantizing(operation, node_type))
     if node_type == "Convolution" and attrs.get("transposed") == "true":
         node_type = "Deconvolution"
@@ -152,22 +162,25 @@ def add_call(
     return node
 
 
-def add_outputs(builder: Builder, values: Any, states: Mapping[int, str], source: Any = None) -> None:
+def add_outputs(builder: Builder, values: object, states: Mapping[int, str], source: object = None) -> None:
     """Add a Result for each returned tensor, and an Assign for each that is a buffer's new value."""
-    returned = [(at, value) for at, value in enumerate(_leaves(values)) if isinstance(value, Operand)]
-    results = [value for at, value in returned if at not in states]
-    for at, value in returned:
+    results = []
+    for at, value in enumerate(_leaves(values)):
+        if not isinstance(value, Operand):
+            continue
         if at in states:
             node = builder.add(
                 f"{states[at]} (new value)", "Assign", (), attrs={"variable_id": states[at]}, source=source
             )
             builder.connect(value, node, 0)
+        else:
+            results.append(value)
     for at, value in enumerate(results):
         builder.add_result("output" if len(results) == 1 else f"output_{at}", value, source)
 
 
 def add_placeholder(
-    builder: Builder, name: str, kind: TensorType, stored_as: str | None, is_state: bool, source: Any = None
+    builder: Builder, name: str, kind: TensorType, stored_as: str | None, is_state: bool, source: object = None
 ) -> NodeDesc:
     """Add an input of an exported program, which is a weight or a state if the program stores it."""
     if stored_as is None:
@@ -181,7 +194,9 @@ def note_origin(node: NodeDesc, module: str | None, meta: Mapping[str, Any]) -> 
     if module is not None:
         node.notes[notes.MODULE] = re.sub(r"^L\['self'\]\.?|@\d+", "", module)
     custom = meta.get("custom")
+    if not isinstance(custom, dict):
+        custom = {}
     for key, note in ("delegation_tag", notes.PARTITION), ("cluster", notes.CLUSTER):
-        value = meta.get(key, custom.get(key) if isinstance(custom, dict) else None)
+        value = meta.get(key, custom.get(key))
         if value is not None:
             node.notes[note] = attribute_text(value)

@@ -11,6 +11,7 @@ from netron_export import ops
 from netron_export.errors import ExportError, first_line, require
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc
+from netron_export.graph.file_format import BY_OPERATION, DELEGATION, WHOLE
 from netron_export.graph.topology import Topology
 from netron_export.readers.builder import TensorType, functions_graph
 from netron_export.readers.nncf import graph as nncf
@@ -28,7 +29,9 @@ def _scratch_copy(module: Any) -> Any:
 def _split(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if hasattr(example, "keys"):  # a dict, or what a tokenizer returns
         return (), dict(example)
-    return (example if isinstance(example, tuple) else (example,)), {}
+    if isinstance(example, tuple):
+        return example, {}
+    return (example,), {}
 
 
 def _types_from_a_run(module: Any, example: Any) -> dict[str, list[TensorType]]:
@@ -86,7 +89,9 @@ def _trace_with_nncf(module: Any, example: Any) -> GraphDesc:
     results = [at for at, node in enumerate(graph.nodes) if node.node_type == ops.OUTPUT]
     for at, tensor in zip(results, returned, strict=False):
         for edge in topology.incoming[at]:
-            topology.tensor(edge).precision = graph.nodes[at].inputs[0].precision = fx.output_types(tensor)[0].precision
+            precision = fx.output_types(tensor)[0].precision
+            topology.tensor(edge).precision = precision
+            graph.nodes[at].inputs[0].precision = precision
     for node in graph.nodes:
         del node.attrs["metatype"]
     return graph
@@ -115,20 +120,25 @@ def _read_module(module: Any, example: Any) -> GraphDesc:
         ) from error
 
 
+def _lowered(graph: GraphDesc, how: str) -> GraphDesc:
+    graph.view[DELEGATION] = how
+    return graph
+
+
 def read(source: Any, example_input: Any) -> GraphDesc:
     if hasattr(source, "tagged_exported_program"):  # a partitioner's result
         graph = fx.read_program(source.tagged_exported_program)
         for node in graph.nodes:
             if spec := source.partition_tags.get(node.notes.get(notes.PARTITION)):
                 node.notes[notes.BACKEND] = spec.backend_id
-        return graph
+        return _lowered(graph, BY_OPERATION)
     if hasattr(source, "methods") and hasattr(source, "exported_program"):  # an edge or lowered program
-        return functions_graph(
-            {name: fx.read_program(source.exported_program(name)) for name in sorted(source.methods)}
-        )
-    program = getattr(source, "original_module", source) if hasattr(source, "backend_id") else source
-    if isinstance(program, torch.export.ExportedProgram):
-        return fx.read_program(program)
+        methods = {name: fx.read_program(source.exported_program(name)) for name in sorted(source.methods)}
+        return _lowered(functions_graph(methods), BY_OPERATION)
+    if hasattr(source, "backend_id") and hasattr(source, "original_module"):  # a lowered module
+        return _lowered(fx.read_program(source.original_module), WHOLE)
+    if isinstance(source, torch.export.ExportedProgram):
+        return fx.read_program(source)
     if isinstance(source, torch.nn.Module):
         return _read_module(source, example_input)
     raise ExportError(f"cannot read a {type(source).__name__}. Pass its ExportedProgram.")

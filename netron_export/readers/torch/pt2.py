@@ -80,7 +80,16 @@ def _names(argument: dict[str, Any]) -> list[tuple[str, str]]:
         return [(kind, _name(value["name"]))]
     if kind == "as_tensors":
         return [("as_tensor", _name(item["name"])) for item in value]
-    return [(kind, _name(value["as_name"]))] if kind in _SCALARS and "as_name" in value else []
+    if kind in _SCALARS and "as_name" in value:
+        return [(kind, _name(value["as_name"]))]
+    return []
+
+
+def _all_names(arguments: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    names = []
+    for argument in arguments:
+        names += _names(argument)
+    return names
 
 
 def _gives_several(call: dict[str, Any]) -> bool:
@@ -92,7 +101,9 @@ def _gives_several(call: dict[str, Any]) -> bool:
 def _call_name(call: dict[str, Any], operation: str, made: list[tuple[str, str]]) -> str:
     if call.get("name"):
         return _name(call["name"])
-    return made[0][1] if made and not _gives_several(call) else calls.short_name(operation)
+    if made and not _gives_several(call):
+        return made[0][1]
+    return calls.short_name(operation)
 
 
 def _note_origin(node: NodeDesc, metadata: dict[str, str]) -> None:
@@ -104,7 +115,6 @@ def _note_origin(node: NodeDesc, metadata: dict[str, str]) -> None:
 
 class _Reader:
     def __init__(self, graph: dict[str, Any], depth: int) -> None:
-        limits.check_depth(depth)
         self.graph, self.depth, self.builder = graph, depth, Builder()
         self.values: dict[str, calls.Operand] = {}
         # The file leaves out `getitem`. One is added for each output of a call with several, when it is used.
@@ -114,11 +124,10 @@ class _Reader:
         if kind != "as_tensor":
             return TensorType(_SCALARS[kind], ())
         meta = self.graph["tensor_values"].get(name)
-        return (
-            TensorType(element_type(_DTYPES.get(meta["dtype"], "")), tuple(map(_size, meta["sizes"])))
-            if meta
-            else TensorType()
-        )
+        if not meta:
+            return TensorType()
+        precision = element_type(_DTYPES.get(meta["dtype"], ""))
+        return TensorType(precision, tuple(map(_size, meta["sizes"])))
 
     def _operand(self, name: str) -> calls.Operand:
         if name not in self.values:
@@ -136,8 +145,10 @@ class _Reader:
             return _Reader(value["graph"], self.depth + 1).read({}, {})
         if kind == "as_tensors":
             return [self._operand(item["name"]) for item in value]
-        if kind in ("as_tensor", "as_name"):
-            return self._operand(value if kind == "as_name" else value["name"])
+        if kind == "as_tensor":
+            return self._operand(value["name"])
+        if kind == "as_name":
+            return self._operand(value)
         if kind in _SCALARS or kind == "as_optional_tensor":
             return self._value(value)
         if kind in ("as_sym_ints", "as_sym_floats", "as_sym_bools", "as_optional_tensors"):
@@ -146,18 +157,23 @@ class _Reader:
             return stated.opaque_port(_name(value["name"]))
         if kind == "as_device":
             return value["type"]
-        return None if kind == "as_none" else _ENUMS[kind].get(value, value) if kind in _ENUMS else value
+        if kind == "as_none":
+            return None
+        if kind in _ENUMS:
+            return _ENUMS[kind].get(value, value)
+        return value
 
     def _add_call(self, call: dict[str, Any]) -> None:
         operation = re.sub(r"^(torch\.ops\.(higher_order\.)?|_operator\.)", "", call["target"])
         if spell(calls.short_name(operation)) in ops.ENDS:
             raise ValueError(f"{operation!r} is no operator")
-        made = [pair for output in call["outputs"] for pair in _names(output)]
+        made = _all_names(call["outputs"])
         if not made and calls.is_check(operation):
             return
-        arguments = {
-            _name(given["name"]) or f"arg{at}": self._value(given["arg"]) for at, given in enumerate(call["inputs"])
-        }
+        arguments = {}
+        for at, given in enumerate(call["inputs"]):
+            key = _name(given["name"]) or f"arg{at}"
+            arguments[key] = self._value(given["arg"])
         outputs = [self._type(*pair) for pair in made] or [TensorType()]
         node = calls.add_call(self.builder, _call_name(call, operation, made), operation, arguments, outputs)
         _note_origin(node, call.get("metadata", {}))
@@ -171,7 +187,8 @@ class _Reader:
                 self.values[output] = calls.Operand(node, node.outputs[at])
 
     def read(self, stored: dict[str, str], states: dict[int, str]) -> GraphDesc:
-        for kind, name in [pair for given in self.graph["inputs"] for pair in _names(given)]:
+        limits.check_depth(self.depth)
+        for kind, name in _all_names(self.graph["inputs"]):
             target = stored.get(name)
             node = calls.add_placeholder(self.builder, name, self._type(kind, name), target, target in states.values())
             self.values[name] = calls.Operand(node, node.outputs[0])
@@ -206,30 +223,39 @@ def _read_program(program: dict[str, Any], pickled: set[str]) -> GraphDesc:
             "torch.export.load(path) from Python."
         )
     module = program["graph_module"]
-    inputs, outputs = ([_only(spec) for spec in module["signature"][key]] for key in ("input_specs", "output_specs"))
-    stored = {spec["arg"]["name"]: _name(spec[_STORED[kind]]) for kind, spec in inputs if kind in _STORED}
-    states = {at: _name(spec["buffer_name"]) for at, (kind, spec) in enumerate(outputs) if kind == "buffer_mutation"}
-    return open_subclasses(_Reader(module["graph"], 0).read(stored, states), pickled)
+    inputs = [_only(spec) for spec in module["signature"]["input_specs"]]
+    outputs = [_only(spec) for spec in module["signature"]["output_specs"]]
+    stored = {}
+    for kind, spec in inputs:
+        if kind in _STORED:
+            placeholder = spec["arg"]["name"]
+            stored[placeholder] = _name(spec[_STORED[kind]])
+    states = {}
+    for at, (kind, spec) in enumerate(outputs):
+        if kind == "buffer_mutation":
+            states[at] = _name(spec["buffer_name"])
+    return open_subclasses(_Reader(module["graph"], 0).read(stored, states), dict.fromkeys(pickled))
+
+
+def _read_archive(archive: zipfile.ZipFile) -> GraphDesc:
+    members = {}
+    for info in archive.infolist():
+        if match := _GRAPH_FILE.fullmatch(info.filename):
+            members[match[1] or "model"] = info
+    if not members:
+        raise ExportError("this archive has no exported program in it. Write one with torch.export.save.")
+    if sum(info.file_size for info in members.values()) > limits.MAX_FILE_BYTES:
+        raise ExportError("the graph in this archive is larger than the limit. Export a part of the model.")
+    programs = {}
+    for name, info in sorted(members.items()):
+        programs[name] = _read_program(_json(archive, info), _pickled_weights(archive, name))
+    return functions_graph(programs)
 
 
 def read_file(path: Path) -> GraphDesc:
     try:
         with zipfile.ZipFile(path) as archive:
-            members = {
-                match[1] or "model": info
-                for info in archive.infolist()
-                if (match := _GRAPH_FILE.fullmatch(info.filename))
-            }
-            if not members:
-                raise ExportError("this archive has no exported program in it. Write one with torch.export.save.")
-            if sum(info.file_size for info in members.values()) > limits.MAX_FILE_BYTES:
-                raise ExportError("the graph in this archive is larger than the limit. Export a part of the model.")
-            return functions_graph(
-                {
-                    name: _read_program(_json(archive, info), _pickled_weights(archive, name))
-                    for name, info in sorted(members.items())
-                }
-            )
+            return _read_archive(archive)
     except (*_ARCHIVE_FAULTS, *_SCHEMA_FAULTS) as error:
         raise ExportError(
             f"not a .pt2 file, or a damaged one ({first_line(error)}). Write it with torch.export.save."

@@ -2,62 +2,53 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
-from difflib import get_close_matches
+from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from netron_export import ops
-from netron_export.display import interface
-from netron_export.display.text import size_text
 from netron_export.display.totals import Totals
-from netron_export.errors import ExportError, NoMatchError, package_folder
-from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, PortDesc, walk
+from netron_export.errors import ExportError, NoMatchError
+from netron_export.graph.desc import GraphDesc, NodeDesc, has_weights
 from netron_export.graph.dtypes import type_text
-from netron_export.ops.inserted import is_inserted
-from netron_export.ops.spelling import spell
-from netron_export.quantization.scheme import FLOAT, has_weights
-from netron_export.reports.check.rules import Rules
-from netron_export.reports.summary.layers import bytes_of
+from netron_export.graph.numbers import whole_number
+from netron_export.graph.scheme import FLOAT
+from netron_export.reports.check.forbidden import forbidden_nodes
+from netron_export.reports.check.rules import FLOAT_TYPES, Rules
+from netron_export.reports.check.shapes import dynamic_ends, dynamic_layers, is_unranked
+from netron_export.selection.delegation import delegation_of
+from netron_export.selection.float_model import is_original
+from netron_export.selection.layers import bytes_of, with_status
 from netron_export.selection.patterns import Finder
 from netron_export.selection.syntax import has_status
-
-_A_SLIP_APART = 0.8
+from netron_export.support.text import counted, size_text
 
 
 class Failure(NamedTuple):
     rule: str
     name: str
-    found: str
+    actual: str
     wanted: str
+    label: str
+    """What the text calls it."""
+    module: str = ""
 
 
-def _status_text(node: NodeDesc) -> str:
-    return node.status.text if node.status else FLOAT
+def _failure(rule: str, finder: Finder, node: NodeDesc, actual: str, wanted: str) -> Failure:
+    return Failure(rule, node.name, actual, wanted, finder.label_of(node), finder.module_of(node))
+
+
+class Seen(NamedTuple):
+    """How many things of the kind ``unit`` a rule was held against."""
+
+    rule: str
+    argument: str
+    amount: int
+    unit: str = "layer"
 
 
 def _computes(node: NodeDesc) -> bool:
-    op = ops.op_of(node)
-    return node.node_type not in ops.NOT_OPERATIONS and not (op.is_quantizer or op.only_moves or is_inserted(node))
-
-
-def _spellings(node: NodeDesc) -> set[str]:
-    """``aten.linear.default`` is also ``aten.linear`` and ``linear``, and ``onnx::Slice`` is ``Slice``."""
-    own = node.notes.get(notes.SOURCE_TYPE, node.node_type)
-    parts = own.replace("::", ".").split(".")
-    return {name.lower() for name in (node.node_type, own, ".".join(parts[:2]), *parts[1:2])}
-
-
-def _is_known_type(name: str) -> bool:
-    folder = package_folder("netron", "checking a type's name")
-    lists = [json.loads((folder / f"{family}-metadata.json").read_bytes()) for family in ("openvino", "onnx")]
-    known = {entry["name"] for entries in lists for entry in entries}.union(*ops.DOMAINS.values())
-    return name.lower() in map(str.lower, known)
-
-
-def _is_dynamic(port: PortDesc) -> bool:
-    return not all(isinstance(dim, int) and dim >= 0 for dim in port.shape)
+    return node.node_type not in ops.NOT_OPERATIONS and is_original(node) and not ops.op_of(node).only_moves
 
 
 class Judge:
@@ -66,81 +57,154 @@ class Judge:
     def __init__(self, graph: GraphDesc, folded: GraphDesc, rules: Rules) -> None:
         self._graph, self._folded, self._rules, self._finder = graph, folded, rules, Finder(folded)
         self.unmatched: dict[str, NoMatchError] = {}
-        self.failures = [
-            *self._float_layers(),
-            *[failure for pattern, status in rules.expect for failure in self._unexpected(pattern, status)],
-            *self._excess_weight(),
-            *[failure for name in rules.forbid for failure in self._forbidden(name)],
-            *self._dynamic_tensors(),
-        ]
+        self.failures: list[Failure] = []
+        self.seen: list[Seen] = []
+        self.unseen: list[str] = []
+        self.lacks_delegation = False
+        self._excusable: set[int] = set()  # the ids of the nodes that an exception can spare a rule
 
-    def _matching(self, pattern: str) -> list[NodeDesc]:
+    def apply_rules(self) -> None:
+        if cut := self._graph.view.get("cut"):
+            self.unseen.append(f"This export is a cut ({cut}). The rest of the model was not judged.")
+        if self._rules.no_float:
+            self._no_float()
+        if self._rules.delegated:
+            self._delegated()
+        self._count_exceptions()
+        for pattern, status in self._rules.expect:
+            self._expect(pattern, status)
+        if self._rules.max_weights is not None:
+            self._max_weights(self._rules.max_weights)
+        if self._rules.forbid:
+            self._forbid()
+        if self._rules.static_shapes:
+            self._static_shapes()
+
+    def _matching(self, pattern: str, names_first: bool = False) -> list[NodeDesc]:
         try:
-            return [self._finder.nodes[at] for at in sorted(self._finder.find(pattern))]
+            return [self._finder.nodes[at] for at in sorted(self._finder.find(pattern, names_first))]
         except NoMatchError as error:
             self.unmatched[pattern] = error
             return []
 
-    def _float_layers(self) -> Iterator[Failure]:
-        allowed = {id(node) for pattern in self._rules.allow for node in self._matching(pattern)}
-        for node in self._finder.nodes if self._rules.no_float else ():
-            if node.status and (node.status.is_float or node.status.is_unknown) and id(node) not in allowed:
-                yield Failure("no_float", node.name, node.status.text, "quantized")
+    @cached_property
+    def _allowed(self) -> dict[str, set[int]]:
+        """The ids of the nodes that each exception matches."""
+        return {pattern: set(map(id, self._matching(pattern, names_first=True))) for pattern in self._rules.allow}
 
-    def _unexpected(self, pattern: str, wanted: str) -> Iterator[Failure]:
+    def _without_allowed(self, nodes: list[NodeDesc]) -> list[NodeDesc]:
+        self._excusable.update(map(id, nodes))
+        allowed: set[int] = set().union(*self._allowed.values())
+        return [node for node in nodes if id(node) not in allowed]
+
+    def _count_exceptions(self) -> None:
+        unit = "operation" if self._rules.delegated else "layer"
+        for pattern in self._rules.allow:
+            self.seen.append(Seen("allow", pattern, len(self._allowed[pattern] & self._excusable), unit))
+
+    def _delegated(self) -> None:
+        if (delegation := delegation_of(self._folded)) is None:
+            self.lacks_delegation = True
+            return
+        left = self._without_allowed(delegation.left)
+        self.seen.append(Seen("delegated", "", len(delegation.delegated) + len(left), "operation"))
+        for node in left:
+            self.failures.append(_failure("delegated", self._finder, node, "not delegated", "delegated"))
+
+    def _no_float(self) -> None:
+        layers = self._without_allowed(list(filter(has_weights, self._finder.nodes)))
+        self.seen.append(Seen("no_float", "", len(layers)))
+        for node in layers:
+            if node.status and (node.status.is_float or node.status.is_unknown):
+                self.failures.append(_failure("no_float", self._finder, node, node.status.text, "quantized"))
+
+    @cached_property
+    def _stored_types(self) -> dict[int, str]:
+        types = {}
+        for layer in with_status(self._folded):
+            types[id(layer.node)] = ", ".join(sorted({port.precision for port in layer.weights}))
+        return types
+
+    def _actual_status(self, node: NodeDesc, wanted: str) -> str:
+        """Where a float type is asked for, a float layer answers with that of its weights."""
+        if node.status is None:
+            return FLOAT
+        if wanted.lower() in FLOAT_TYPES and node.status.is_float:
+            return self._stored_types[id(node)] or FLOAT
+        return node.status.text
+
+    def _expect(self, pattern: str, wanted: str) -> None:
         """A status of weights is asked of the layers that have some; ``A8``, of the operations that have none."""
         nodes = self._matching(pattern)
-        layers = [] if wanted[0] in "aA" else list(filter(has_weights, nodes))
-        if not layers and (wanted[0] in "aA" or wanted.lower() == FLOAT):
+        is_of_activations = wanted[0] in "aA"
+        layers = []
+        if not is_of_activations:
+            layers = list(filter(has_weights, nodes))
+        if not layers and (is_of_activations or wanted.lower() == FLOAT):
             layers = [node for node in nodes if _computes(node) and not has_weights(node)]
         if nodes and not layers:
-            self.unmatched[pattern] = NoMatchError(
+            self.unmatched[f"{pattern}={wanted}"] = NoMatchError(
                 f"{pattern!r} matches nothing that could be {wanted}. Name a layer with weights, or its module."
             )
+        elif not nodes:
+            self.unmatched[f"{pattern}={wanted}"] = self.unmatched[pattern]
+        self.seen.append(Seen("expect", f"{pattern}={wanted}", len(layers)))
         for node in layers:
-            if not (has_status(node, wanted) if node.status else wanted.lower() == FLOAT):
-                yield Failure("expect", node.name, _status_text(node), wanted)
+            actual = self._actual_status(node, wanted)
+            if actual != wanted.lower() and not has_status(node, wanted):
+                self.failures.append(_failure("expect", self._finder, node, actual, wanted))
 
-    def _excess_weight(self) -> Iterator[Failure]:
-        if (limit := self._rules.max_weights) is not None:
-            size = bytes_of(port for port, _ in Totals(self._folded.nodes).weights.values())
-            if size > limit:
-                yield Failure(
-                    "max_weights", "weights", f"{size_text(size)} ({size:,} bytes)", f"at most {limit:,} bytes"
-                )
+    def _max_weights(self, limit: int) -> None:
+        weights = Totals(self._folded.nodes).weights
+        size = bytes_of(port for port, _ in weights.values())
+        self.seen.append(Seen("max_weights", str(limit), len(weights), "weight"))
+        closed = [node for node in self._finder.nodes if node.node_type == ops.DELEGATE and not node.bodies]
+        hidden = sum(whole_number(node.attrs.get("bytes")) for node in closed)
+        if closed:
+            self.unseen.append(f"In {counted(len(closed), 'delegate')}, the weights were not counted one by one.")
+        if size + hidden > limit:
+            actual = f"{size_text(size + hidden)} ({size + hidden:,} bytes)"
+            if hidden:
+                actual = f"up to {actual} with all that the delegates hold"
+            self.failures.append(Failure("max_weights", "weights", actual, f"at most {limit:,} bytes", "weights"))
 
-    def _forbidden(self, name: str) -> list[Failure]:
-        wanted, nodes = {one.lower() for one in (name, spell(name), spell(name.capitalize()))}, list(walk(self._graph))
-        found = [Failure("forbid", n.name, n.node_type, f"no {name}") for n in nodes if wanted & _spellings(n)]
-        types = {node.node_type.lower(): node.node_type for node in nodes}
-        near = [] if found else get_close_matches(name.lower(), types, 1, _A_SLIP_APART)
-        if near and not _is_known_type(name):
-            raise ExportError(f"{name!r} is no type that we know, but the model has {types[near[0]]}. Is that meant?")
-        return found
+    def _forbid(self) -> None:
+        finder = Finder(self._graph)
+        nodes = finder.nodes
+        for name in self._rules.forbid:
+            self.seen.append(Seen("forbid", name, len(nodes), "node"))
+            for node in forbidden_nodes(nodes, name):
+                self.failures.append(_failure("forbid", finder, node, node.node_type, f"no {name}"))
+        if self._graph.view.get("fold"):
+            self.unseen.append("This export is folded. The operations on its constants were not judged.")
 
-    def _dynamic_tensors(self) -> list[Failure]:
-        """Inside the model, only a layer that makes a dynamic size out of static ones is named."""
-        if not self._rules.static_shapes:
-            return []
-        graph = self._folded
-        inner = [
-            interface.Tensor(node.name, port)
-            for node in graph.nodes
-            if node.inputs and not any(map(_is_dynamic, node.inputs))
-            for port in node.outputs
-            if port.shape != UNRANKED
-        ]
-        ends = [*interface.inputs(graph), *interface.states(graph), *interface.outputs(graph)]
-        tensors = [*ends, *(() if any(_is_dynamic(port) for _, port in interface.inputs(graph)) else inner)]
-        return [
-            Failure("static_shapes", name, type_text(port), "a static shape")
-            for name, port in tensors
-            if _is_dynamic(port)
-        ]
+    def _static_shapes(self) -> None:
+        for name, port in dynamic_ends(self._folded):
+            self.failures.append(Failure("static_shapes", name, type_text(port), "a static shape", name))
+        for node, port in dynamic_layers(self._folded):
+            self.failures.append(_failure("static_shapes", self._finder, node, type_text(port), "a static shape"))
+        ports = [port for node in self._finder.nodes for port in node.outputs]
+        unranked = sum(map(is_unranked, ports))
+        self.seen.append(Seen("static_shapes", "", len(ports) - unranked, "tensor"))
+        if unranked:
+            self.unseen.append(f"The model gives no shape for {counted(unranked, 'tensor')}.")
 
 
-def refuse_slips(rules: Rules, judges: list[Judge]) -> None:
-    """A pattern must mean something in at least one of the models."""
-    for pattern in rules.patterns:
+def judged(graph: GraphDesc, folded: GraphDesc, rules: Rules) -> Judge:
+    judge = Judge(graph, folded, rules)
+    judge.apply_rules()
+    return judge
+
+
+def refuse_slips(rules: Rules, by_model: Mapping[str, Judge]) -> None:
+    """Each model must tell what the rules ask, and each ``allow`` and ``expect`` must mean something in one of them."""
+    for name, judge in by_model.items():
+        if judge.lacks_delegation:
+            raise ExportError(
+                f"{name or 'the model'} does not say what was delegated. Give a .pte file, a lowered or partitioned "
+                "program, or an OpenVINO model with affinities."
+            )
+    judges = list(by_model.values())
+    for pattern in rules.arguments:
         if all(pattern in judge.unmatched for judge in judges):
             raise judges[0].unmatched[pattern]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from netron_export.display.repeats import collapse
-from netron_export.display.tables import Table
-from netron_export.display.text import clipped, counted, markdown, times
+from netron_export.display.tables import Table, html_text
 from netron_export.reports.base import Report, short_repr
-from netron_export.reports.check.judge import Failure
+from netron_export.reports.check.judge import Failure, Seen
+from netron_export.support.text import clipped, counted, markdown, times, visible
 
 _SPELLED_OUT, _MOST_ROWS, _LONGEST_NAME = 50, 200, 250
 
@@ -18,11 +19,11 @@ class Check(Report):
 
     >>> verdict = check("model.xml", no_float=True, allow=["blocks", "head"])
     >>> verdict.passed, verdict.failures
-    (False, [{'rule': 'no_float', 'name': 'stem.conv', 'found': 'float'}])
+    (False, [{'rule': 'no_float', 'name': 'stem.conv', 'found': 'float', 'module': 'stem'}])
     """
 
-    def __init__(self, failures: list[Failure]) -> None:
-        self._failures = failures
+    def __init__(self, failures: list[Failure], seen: Sequence[Seen] = (), unseen: Sequence[str] = ()) -> None:
+        self._failures, self._seen, self._unseen = failures, seen, unseen
 
     def __bool__(self) -> bool:
         return self.passed
@@ -34,12 +35,34 @@ class Check(Report):
 
     @property
     def failures(self) -> list[dict[str, Any]]:
-        """Each layer that breaks a rule: the ``rule``, its ``name``, and what was ``found``."""
-        return [{"rule": rule, "name": name, "found": found} for rule, name, found, _ in self._failures]
+        """Each layer that breaks a rule: the ``rule``, its ``name``, what was ``found``, and its ``module``."""
+        return [
+            {"rule": one.rule, "name": one.name, "found": one.actual, "module": one.module} for one in self._failures
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         """Return what ``to_json`` prints."""
-        return {"passed": self.passed, "failures": self.failures}
+        return {
+            "passed": self.passed,
+            "failures": self.failures,
+            "judged": self._judged,
+            "not_judged": list(self._unseen),
+        }
+
+    @property
+    def _judged(self) -> list[dict[str, Any]]:
+        entries = []
+        for rule, argument, amount, unit in self._seen:
+            entries.append({"rule": rule, "argument": argument, "count": amount, "unit": unit})
+        return entries
+
+    def _extent(self) -> list[str]:
+        """Return a line for each rule with what it saw, and one for each thing that no rule could see."""
+        lines = []
+        for rule, argument, amount, unit in self._seen:
+            label = f"{rule} {argument}".strip()
+            lines.append(f"{label} saw {counted(amount, unit)}" if amount else f"{label} saw no {unit} at all")
+        return [*lines, *self._unseen]
 
     def _headline(self) -> str:
         return "Passed" if self.passed else f"Failed, in {counted(len(self.failures), 'place')}"
@@ -47,14 +70,15 @@ class Check(Report):
     def _rows(self) -> list[list[str]]:
         """Among many failures, those that differ only in numbers are one row."""
         names: dict[tuple[str, str, str], list[str]] = {}
-        for rule, name, found, wanted in self._failures:
-            names.setdefault((rule, found, wanted), []).append(name)
+        for failure in self._failures:
+            names.setdefault((failure.rule, failure.actual, failure.wanted), []).append(failure.label)
         is_short = len(self._failures) <= _SPELLED_OUT
-        return [
-            [rule, wanted, found, clipped(times(name, count), _LONGEST_NAME)]
-            for (rule, found, wanted), listed in names.items()
-            for name, count in ([(name, 1) for name in listed] if is_short else collapse(listed))
-        ]
+        rows = []
+        for (rule, actual, wanted), listed in names.items():
+            families = [(name, 1) for name in listed] if is_short else collapse(listed)
+            for name, count in families:
+                rows.append([rule, wanted, actual, clipped(times(name, count), _LONGEST_NAME)])
+        return rows
 
     def _tables(self) -> list[Table]:
         rows = self._rows()
@@ -64,14 +88,16 @@ class Check(Report):
 
     def to_markdown(self) -> str:
         """Return the verdict, with a table of the failures."""
-        return super().to_markdown() or f"**{markdown(self._headline())}**"
+        verdict = super().to_markdown() or f"**{markdown(self._headline())}**"
+        return "\n".join([verdict, "", *[f"- {markdown(line)}" for line in self._extent()]])
 
-    def __str__(self) -> str:
-        return super().__str__() or self._headline()
+    def _text(self) -> str:
+        return "\n".join([super()._text() or self._headline(), *map(visible, self._extent())])
 
     def __repr__(self) -> str:
-        reasons = [f"{rule}: {clipped(name, 70)} is {found}" for rule, _, found, name in self._rows()[:4]]
+        reasons = [f"{rule}: {clipped(name, 70)} is {actual}" for rule, _, actual, name in self._rows()[:4]]
         return short_repr([self._headline(), *reasons])
 
     def _repr_html_(self) -> str:
-        return self._headline() if self.passed else super()._repr_html_()
+        verdict = self._headline() if self.passed else super()._repr_html_()
+        return verdict + "".join(f"<div>{html_text(line)}</div>" for line in self._extent())

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any
 
 from netron_export.errors import ExportError
-from netron_export.quantization.scheme import UNKNOWN
+from netron_export.graph.scheme import UNKNOWN
 from netron_export.selection.syntax import is_status
+from netron_export.support.sizes import bytes_in
 
-_SIZE = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+FLOAT_TYPES = "f16", "bf16", "f32", "f64"
 
 
 @dataclass(frozen=True)
@@ -23,57 +21,74 @@ class Rules:
     max_weights: int | None
     forbid: list[str]
     static_shapes: bool
+    delegated: bool
 
     @property
-    def patterns(self) -> list[str]:
-        return [*self.allow, *[pattern for pattern, _ in self.expect]]
+    def arguments(self) -> list[str]:
+        return [*self.allow, *map("=".join, self.expect)]
 
 
-def _texts(given: Any, what: str) -> list[str]:
-    found = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    for text in found:
+def _texts(given: object, what: str) -> list[str]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        given = [given]
+    texts = []
+    for text in given:
         if not isinstance(text, str) or not text.strip():
             raise ExportError(f"{text!r} is not {what}. Give a text, or a list of them.")
-    return found
+        texts.append(text)
+    return texts
 
 
-def _expectations(given: Any) -> list[tuple[str, str]]:
+def _expectations(given: object) -> list[tuple[str, str]]:
     """The command gives ``PATTERN=STATUS``, and may give one pattern twice."""
-    pairs = (
-        list(given.items())
-        if isinstance(given, Mapping)
-        else [text.rpartition("=")[::2] for text in _texts(given, "a rule")]
-    )
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        pairs = [text.rpartition("=")[::2] for text in _texts(given, "a rule")]
     for pattern, status in pairs:
         if not isinstance(pattern, str) or not pattern:
             raise ExportError(
                 f"the expected status {status!r} has no pattern. Write PATTERN=STATUS, as in layers.3=W8."
             )
+        if isinstance(status, str) and status.lower() in FLOAT_TYPES:
+            continue
         if not isinstance(status, str) or not is_status(status) or status.lower() == UNKNOWN:
-            raise ExportError(f"{status!r} is no status to expect. Give one such as float, W8A8, W8, W4 or 'W4 g64'.")
-    return [(pattern, status) for pattern, status in pairs]
+            raise ExportError(
+                f"{status!r} is no status to expect. Give one such as float, f16, W8A8, W8, W4 or 'W4 g64'."
+            )
+    return pairs
 
 
-def _bytes(size: Any) -> int:
-    if isinstance(size, int | float) and not isinstance(size, bool) and 0 <= size < float("inf"):
-        return int(size)
-    if not isinstance(size, str) or not (parts := _SIZE.fullmatch(size)):
-        raise ExportError(f"{size!r} is not a size. Give bytes, or a text such as 100MB or 1.5GiB.")
-    number, prefix, is_binary = parts.groups()
-    return int(Decimal(number) * (1024 if is_binary else 1000) ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0))
+def _limit(given: object) -> int | None:
+    """The command may give several, and each must hold."""
+    if isinstance(given, list) and given:
+        return min(map(bytes_in, given))
+    return None if given is None else bytes_in(given)
 
 
-def rules_from(no_float: bool, allow: Any, expect: Any, max_weights: Any, forbid: Any, static_shapes: bool) -> Rules:
+def rules_from(
+    no_float: bool,
+    allow: object,
+    expect: object,
+    max_weights: object,
+    forbid: object,
+    static_shapes: bool,
+    delegated: bool,
+) -> Rules:
     rules = Rules(
         no_float=bool(no_float),
         allow=_texts(allow, "a pattern"),
         expect=[] if expect is None else _expectations(expect),
-        max_weights=None if max_weights is None else _bytes(max_weights),
+        max_weights=_limit(max_weights),
         forbid=[name.strip() for text in _texts(forbid, "a type") for name in _texts(text.split(","), "a type")],
         static_shapes=bool(static_shapes),
+        delegated=bool(delegated),
     )
-    if rules.allow and not rules.no_float:
-        raise ExportError("allow lists the exceptions to no_float, which is not asked for. Add --no-float.")
-    if not (rules.no_float or rules.expect or rules.forbid or rules.static_shapes or rules.max_weights is not None):
-        raise ExportError("there is no rule. Give --no-float, --expect, --max-weights, --forbid or --static-shapes.")
+    takes_exceptions = rules.no_float or rules.delegated
+    if rules.allow and not takes_exceptions:
+        raise ExportError("allow lists the exceptions to a rule that is not asked for. Add --no-float or --delegated.")
+    if not (takes_exceptions or rules.expect or rules.forbid or rules.static_shapes or rules.max_weights is not None):
+        raise ExportError(
+            "there is no rule. Give --no-float, --delegated, --expect, --max-weights, --forbid or --static-shapes."
+        )
     return rules

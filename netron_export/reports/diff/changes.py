@@ -6,20 +6,25 @@ from collections.abc import Container, Iterator
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, PortDesc
-from netron_export.graph.dtypes import type_text
-from netron_export.graph.file_format import is_from_format_1
-from netron_export.quantization.scheme import FLOAT, has_weights
+from netron_export.graph.desc import GraphDesc, NodeDesc, PortDesc, has_weights
+from netron_export.graph.dtypes import is_float, type_text
+from netron_export.graph.file_format import format_version
+from netron_export.graph.limits import FORMAT_VERSION
+from netron_export.graph.scheme import FLOAT
+from netron_export.matching.attributes import Settings
+from netron_export.matching.interface import differing_options
+from netron_export.matching.match import match
+from netron_export.matching.names import count_shared_names
+from netron_export.matching.skeleton import Skeleton, Source, Steps, family, skeleton_of, stem
+from netron_export.ops.record import Role
+from netron_export.quantization.stored import is_matrix
 from netron_export.reports.diff import schemes
-from netron_export.reports.diff.interface import differing_options
-from netron_export.reports.diff.match import match
 from netron_export.reports.diff.pair import Change, Pair
 from netron_export.reports.diff.schemes import NONE
-from netron_export.reports.diff.skeleton import Skeleton, Source, Steps, family, stem
 
 _TRACED_ORIGINS = 16
 INPUT_QUANTIZATION = "input quantization"
-OF_STATUS = frozenset({notes.STATUS, notes.ACTIVATION_BITS, *schemes.PARTS})
+OF_STATUS = frozenset({notes.STATUS, notes.ACTIVATION_BITS, *schemes.PARTS, *schemes.PLACEMENTS})
 
 
 def _origins(side: Skeleton, paired: Container[int]) -> dict[int, set[Source]]:
@@ -27,9 +32,15 @@ def _origins(side: Skeleton, paired: Container[int]) -> dict[int, set[Source]]:
     # What is not compared at all, such as the call that chooses a dynamic scale, stems from nothing.
     origins: dict[int, set[Source]] = {at: set() for at in set(range(len(side.nodes))).difference(side.order)}
     for at in side.order:
-        if at not in paired:
-            found = {o for s in side.feeds[at].values() for o in ([s] if s[0] in paired else origins.get(s[0], ()))}
-            origins[at] = set(sorted(found)[-_TRACED_ORIGINS:])
+        if at in paired:
+            continue
+        sources = set()
+        for producer, output in side.feeds[at].values():
+            if producer in paired:
+                sources.add((producer, output))
+            else:
+                sources.update(origins.get(producer, ()))
+        origins[at] = set(sorted(sources)[-_TRACED_ORIGINS:])
     return origins
 
 
@@ -46,6 +57,21 @@ def _feed_text(side: Skeleton, port: PortDesc | None, source: Source | None) -> 
     return side.nodes[producer].name + (f":{output}" if output else "")
 
 
+def _readers_text(side: Skeleton, readers: list[int] | None) -> str:
+    return ", ".join(side.nodes[at].name for at in readers or ()) or NONE
+
+
+def _weight_type_labels(node: NodeDesc) -> list[str]:
+    """The status is ``float`` for f16 as for f32, so there the weight's own type is the scheme."""
+    op = ops.op_of(node)
+    labels = []
+    for port in node.inputs:
+        passes_it_on = is_matrix(port.shape) and (op.only_moves or op.role is Role.SCALE)
+        if port.constant and is_float(port.precision) and (port.port_id in op.weights or passes_it_on):
+            labels.append(f"input {port.port_id} element type")
+    return labels
+
+
 def _whole_layers(graph: GraphDesc) -> set[str]:
     return {node.name for node in graph.nodes if node.node_type == "FullyConnected"}
 
@@ -53,42 +79,68 @@ def _whole_layers(graph: GraphDesc) -> set[str]:
 class Comparison:
     """Two graphs, or two bodies. ``added`` and ``changed`` hold positions in the new one, ``removed`` in the old."""
 
-    def __init__(self, old: GraphDesc, new: GraphDesc, outer: Comparison | None = None) -> None:
-        self.is_body = outer is not None
-        self.is_older: bool = outer.is_older if outer else is_from_format_1(old) or is_from_format_1(new)
-        self.old = Skeleton(old, not self.is_older, _whole_layers(new))
-        self.new = Skeleton(new, not self.is_older, _whole_layers(old))
+    def __init__(self, old: Skeleton, new: Skeleton, version: int = FORMAT_VERSION, is_body: bool = False) -> None:
+        """``version`` is the older of the two sides' format versions. What that did not record is not compared."""
+        self.old, self.new, self.version, self.is_body = old, new, version, is_body
+        self.forth: dict[int, int] = {}
+        self.removed: list[int] = []
+        self.added: list[int] = []
+        self.changed: dict[int, list[Change]] = {}
+        self.following = 0  # layers whose outputs changed only because their inputs did
+        self.untold_settings = 0
+        self.is_of_layers_alone = False  # only the layers with weights were compared
+        self.bodies: dict[int, dict[str, Comparison]] = {}
+        self.options: list[Change] = []
+        self._old_origins: dict[int, set[Source]] = {}
+        self._new_origins: dict[int, set[Source]] = {}
+        self._requantized: set[int] = set()  # layers whose change of status explains the quantizers after them
+
+    def compare_layers(self) -> None:
         self.forth = match(self.old, self.new)
         back = {after: before for before, after in self.forth.items()}
         self.removed = [at for at in self.old.order if at not in self.forth]
         self.added = [at for at in self.new.order if at not in back]
         self._old_origins, self._new_origins = _origins(self.old, self.forth), _origins(self.new, back)
-        self.changed: dict[int, list[Change]] = {}
-        self.following = 0  # layers whose outputs changed only because their inputs did
-        self.bodies: dict[int, dict[str, Comparison]] = {}
-        self.options = [] if self.is_older else [Change(*option) for option in differing_options(old, new)]
-        self._requantized: set[int] = set()  # layers whose change of status explains the quantizers after them
         for after in self.new.order:
             if after in back:
                 self._compare(back[after], after)
 
     def _compare(self, before: int, after: int) -> None:
         old, new = self.old.nodes[before], self.new.nodes[after]
-        pair = Pair(old, new, self.is_older)
+        pair = Pair(old, new, self.version)
         changes = [
             *pair.own_changes(self.old.attributes[before], self.new.attributes[after]),
             *self._name_changes(before, after),
             *self._input_changes(pair, before, after),
+            *self._state_changes(before, after),
         ]
         changes += self._output_changes(pair, before, after, bool(changes))
         if changes:
             self.changed[after] = changes
-        moves_on = ops.op_of(new).only_moves and any(p in self._requantized for p, _ in self.new.feeds[after].values())
-        if moves_on or not pair.has_same_status:
+        elif len(old.inputs) == len(new.inputs) and old.notes != new.notes:
+            self.untold_settings += Settings(old, new).told_by_one_side()
+        if self._passes_on_requantized(after) or not pair.has_same_status:
             self._requantized.add(after)
         if new.bodies:
-            shared = [label for label in new.bodies if label in old.bodies]
-            self.bodies[after] = {label: Comparison(old.bodies[label], new.bodies[label], self) for label in shared}
+            self.bodies[after] = {}
+            for label, body in new.bodies.items():
+                if label in old.bodies:
+                    self.bodies[after][label] = compare_graphs(old.bodies[label], body, self)
+
+    def _passes_on_requantized(self, after: int) -> bool:
+        if not ops.op_of(self.new.nodes[after]).only_moves:
+            return False
+        return any(producer in self._requantized for producer, _ in self.new.feeds[after].values())
+
+    def _state_changes(self, before: int, after: int) -> Iterator[Change]:
+        """A state, or a loop's back edge, must lead to the same place in the next run."""
+        was, now = self.old.next_readers.get(before), self.new.next_readers.get(after)
+        if was is None and now is None:
+            return
+        if was is not None and now is not None and {self.forth.get(at) for at in was} == set(now):
+            return
+        what = "state read by" if self.new.nodes[after].node_type == "Assign" else notes.BACK_EDGE_TO
+        yield Change(what, _readers_text(self.old, was), _readers_text(self.new, now))
 
     def _name_changes(self, before: int, after: int) -> Iterator[Change]:
         old, new = self.old.nodes[before], self.new.nodes[after]
@@ -101,7 +153,7 @@ class Comparison:
     def _tensor_name_changes(self, before: int, after: int) -> Iterator[Change]:
         """OpenVINO gives a tensor without a name that of its layer. The first release kept only the shortest name."""
         was, now = self.old.tensor_names.get(before, []), self.new.tensor_names[after]
-        if self.is_older and (not (was and now) or set(was) & set(now)):
+        if self.version == 1 and (not (was and now) or set(was) & set(now)):
             return
         if was != now and (was or [self.old.nodes[before].name]) != (now or [self.new.nodes[after].name]):
             yield Change("tensor name", ", ".join(was) or NONE, ", ".join(now) or NONE)
@@ -148,20 +200,41 @@ class Comparison:
         if mine == theirs:
             return
         feeds = self.new.feeds[after]
-        ports = [
-            port for port in self.old.feeds[before].keys() & feeds.keys() if feeds[port][0] not in self._requantized
-        ]
-        pairs = {(_steps_text(mine.get(port)), _steps_text(theirs.get(port))) for port in ports}
-        yield from (Change(INPUT_QUANTIZATION, was, now) for was, now in sorted(pairs) if was != now)
+        pairs = set()
+        for port in self.old.feeds[before].keys() & feeds.keys():
+            producer, _ = feeds[port]
+            if producer not in self._requantized:
+                pairs.add((_steps_text(mine.get(port)), _steps_text(theirs.get(port))))
+        for was, now in sorted(pairs):
+            if was != now:
+                yield Change(INPUT_QUANTIZATION, was, now)
 
     def keep_only_quantization(self) -> None:
         """A layer with weights that comes or goes takes its status with it, so it stays."""
         wanted = OF_STATUS | {INPUT_QUANTIZATION}
-        changes = {at: [change for change in found if change.what in wanted] for at, found in self.changed.items()}
-        self.changed = {at: found for at, found in changes.items() if found}
+        kept: dict[int, list[Change]] = {}
+        for at, changes in self.changed.items():
+            for change in changes:
+                if change.what in wanted or change.what in _weight_type_labels(self.new.nodes[at]):
+                    kept.setdefault(at, []).append(change)
+        self.changed = kept
         self.added = [at for at in self.added if has_weights(self.new.nodes[at])]
         self.removed = [at for at in self.removed if has_weights(self.old.nodes[at])]
-        self.following, self.options = 0, []
+        self.following, self.untold_settings, self.options = 0, 0, []
         for bodies in self.bodies.values():
             for body in bodies.values():
                 body.keep_only_quantization()
+
+
+def compare_graphs(old: GraphDesc, new: GraphDesc, outer: Comparison | None = None) -> Comparison:
+    """``outer`` compares the graphs that these two are bodies in."""
+    version = outer.version if outer else min(format_version(old), format_version(new))
+    old_side = skeleton_of(old, version, _whole_layers(new))
+    new_side = skeleton_of(new, version, _whole_layers(old))
+    if version > 1:
+        count_shared_names(old_side, new_side)
+    comparison = Comparison(old_side, new_side, version, is_body=outer is not None)
+    comparison.compare_layers()
+    if version > 1:
+        comparison.options = [Change(*option) for option in differing_options(old, new)]
+    return comparison

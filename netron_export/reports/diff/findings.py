@@ -6,18 +6,19 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from netron_export.display.labels import without_counter
 from netron_export.display.repeats import collapse
-from netron_export.display.text import clipped, counted, times
 from netron_export.graph import notes
 from netron_export.graph.desc import NodeDesc, walk
-from netron_export.graph.scopes import stated_scope
+from netron_export.graph.limits import FORMAT_VERSION
 from netron_export.grouping.modules import Placement
+from netron_export.matching.interface import OPTIONS, stand_in
+from netron_export.matching.skeleton import Skeleton
 from netron_export.reports.diff.changes import OF_STATUS, Comparison
-from netron_export.reports.diff.interface import OPTIONS, stand_in
 from netron_export.reports.diff.pair import Change
 from netron_export.reports.diff.picture import change_text
-from netron_export.reports.diff.skeleton import Skeleton, stem
-from netron_export.selection.patterns import path_text
+from netron_export.selection.patterns import Finder, path_text
+from netron_export.support.text import clipped, counted, times
 
 _NAMES_PER_FINDING = 16
 _LONGEST_LINE = 600
@@ -31,12 +32,16 @@ class Entry(NamedTuple):
     module: str
     changes: list[Change]
 
-    def label(self, with_counter: bool) -> str:
-        """Return the name, behind its module if the name does not show that."""
-        is_scoped = notes.MODULE not in self.node.notes and stated_scope(self.node) is not None
-        if is_scoped or not self.module or self.module in self.node.name.replace("/", "."):
-            return self.node.name
-        return f"{self.module}: {self.node.name if with_counter else stem(self.node.name)}"
+
+class _Sides(NamedTuple):
+    old: Finder
+    new: Finder
+
+    def label(self, entry: Entry, with_counter: bool) -> str:
+        finder = self.old if entry.kind == "removed" else self.new
+        label = finder.label_of(entry.node)
+        is_behind_module = label.endswith(f"/{entry.node.name}")
+        return without_counter(label) if is_behind_module and not with_counter else label
 
 
 class Finding(NamedTuple):
@@ -61,14 +66,12 @@ def _modules(side: Skeleton, wanted: bool) -> list[str]:
 def layer_entries(comparison: Comparison, prefix: str = "") -> Iterator[Entry]:
     old = _modules(comparison.old, bool(comparison.removed))
     new = _modules(comparison.new, bool(comparison.added or comparison.changed))
-    for kind, side, modules, positions in (
-        ("added", comparison.new, new, comparison.added),
-        ("removed", comparison.old, old, comparison.removed),
-        ("changed", comparison.new, new, list(comparison.changed)),
-    ):
-        for at in positions:
-            changes = comparison.changed[at] if kind == "changed" else []
-            yield Entry(kind, side.nodes[at], (prefix + modules[at]).rstrip("."), changes)
+    for at in comparison.added:
+        yield Entry("added", comparison.new.nodes[at], (prefix + new[at]).rstrip("."), [])
+    for at in comparison.removed:
+        yield Entry("removed", comparison.old.nodes[at], (prefix + old[at]).rstrip("."), [])
+    for at, changes in comparison.changed.items():
+        yield Entry("changed", comparison.new.nodes[at], (prefix + new[at]).rstrip("."), changes)
     for at, bodies in comparison.bodies.items():
         for label, inner in bodies.items():
             yield from layer_entries(inner, f"{prefix}{comparison.new.nodes[at].name}.{label}.")
@@ -78,8 +81,25 @@ def option_entries(comparison: Comparison) -> list[Entry]:
     return [Entry("changed", stand_in(OPTIONS), "", comparison.options)] if comparison.options else []
 
 
+def not_compared(comparison: Comparison) -> list[str]:
+    """Say what the two sources do not both tell, so that "No difference" is not taken for more than it is."""
+    gaps = []
+    if comparison.version < FORMAT_VERSION:
+        gaps.append(f"what an export of format version {comparison.version} does not record. Export the model again.")
+    elif comparison.untold_settings:
+        settings = counted(comparison.untold_settings, "setting")
+        gaps.append(f"{settings} whose numbers only one side tells. An IR needs its .bin for them.")
+    if comparison.is_of_layers_alone:
+        gaps.append("operations without weights, which lowering rewrites.")
+    return gaps
+
+
 def _following(comparison: Comparison) -> int:
-    return comparison.following + sum(_following(c) for bodies in comparison.bodies.values() for c in bodies.values())
+    count = comparison.following
+    for bodies in comparison.bodies.values():
+        for body in bodies.values():
+            count += _following(body)
+    return count
 
 
 def _is_recast(change: Change) -> bool:
@@ -92,32 +112,41 @@ def _statements(entry: Entry) -> Iterator[tuple[int, str, str]]:
     """Yield what is to be said of a layer: its rank, what it has in common with others of its kind, and its text."""
     if not entry.changes:
         yield _OTHER, f"{entry.kind} {entry.node.node_type}", f"{entry.kind} {entry.node.node_type}"
-    for text in {f"constants {change.before} → {change.after}" for change in entry.changes if _is_recast(change)}:
+    recasts, of_status, others = set(), [], []
+    for change in entry.changes:
+        if _is_recast(change):
+            recasts.add(f"constants {change.before} → {change.after}")
+        elif change.what in OF_STATUS:
+            of_status.append(change)
+        else:
+            others.append(change)
+    for text in recasts:
         yield _RECAST, text, text
-    changes = [change for change in entry.changes if not _is_recast(change)]
-    if scheme := ", ".join(change_text(change) for change in changes if change.what in OF_STATUS):
+    if scheme := ", ".join(map(change_text, of_status)):
         yield _STATUS, scheme, scheme
-    for change in (change for change in changes if change.what not in OF_STATUS):
+    for change in others:
         text = change_text(change)
-        # The names in a change of wiring differ from layer to layer.
-        yield _OTHER, re.sub(r"\d+", "", text) if re.fullmatch(r"input \d+", change.what) else text, text
+        if re.fullmatch(r"input \d+", change.what):
+            # The names in a change of wiring differ from layer to layer.
+            yield _OTHER, re.sub(r"\d+", "", text), text
+        else:
+            yield _OTHER, text, text
 
 
-def _names(entries: list[Entry]) -> list[str]:
+def _names(entries: list[Entry], sides: _Sides) -> list[str]:
     """Among many layers, counters would keep those of like modules from being said as one."""
-    labels = [entry.label(with_counter=len(entries) <= _NAMES_PER_FINDING) for entry in entries]
+    labels = [sides.label(entry, with_counter=len(entries) <= _NAMES_PER_FINDING) for entry in entries]
     names = [clipped(times(name, count), _LONGEST_LINE) for name, count in collapse(labels)]
     if len(names) > _NAMES_PER_FINDING:
         names[_NAMES_PER_FINDING - 1 :] = [f"and {len(names) - _NAMES_PER_FINDING + 1:,} more; the JSON has all"]
     return names
 
 
-def _layer_finding(said: list[tuple[Entry, str]], with_names: bool, more: str) -> Finding:
+def _layer_finding(said: list[tuple[Entry, str]], sides: _Sides, with_names: bool, more: str) -> Finding:
     text = " | ".join(text for text, _ in collapse((text for _, text in said), exact=False)[:2])
     entries = list({id(entry): entry for entry, _ in said}.values())
-    return Finding(
-        counted(len(entries), "layer"), clipped(text + more, _LONGEST_LINE), _names(entries) if with_names else []
-    )
+    names = _names(entries, sides) if with_names else []
+    return Finding(counted(len(entries), "layer"), clipped(text + more, _LONGEST_LINE), names)
 
 
 def findings(comparison: Comparison, entries: list[Entry]) -> list[Finding]:
@@ -127,12 +156,16 @@ def findings(comparison: Comparison, entries: list[Entry]) -> list[Finding]:
         for rank, key, text in _statements(entry):
             groups.setdefault((rank, key), []).append((entry, text))
     floats = sum(1 for node in walk(comparison.new.graph) if node.status and node.status.is_float)
-    found: list[Finding] = []
-    for (rank, _), said in sorted(groups.items(), key=lambda group: (group[0][0], -len(group[1]), group[0][1])):
-        more = f"; {floats:,} left in float" if rank == _STATUS and floats and not found else ""
-        found.append(_layer_finding(said, rank != _RECAST, more))
+    listed: list[Finding] = []
+    sides = _Sides(Finder(comparison.old.graph), Finder(comparison.new.graph))
+    ordered = sorted(groups.items(), key=lambda group: (group[0][0], -len(group[1]), group[0][1]))
+    for (rank, _), said in ordered:
+        more = ""
+        if rank == _STATUS and floats and not listed:
+            more = f"; {floats:,} left in float"
+        listed.append(_layer_finding(said, sides, rank != _RECAST, more))
     if entries and (following := _following(comparison)):
-        found.append(Finding(counted(following, "later layer"), "only the shape or element type follows", []))
-    return found + [
-        Finding("Runtime option", clipped(change_text(one), _LONGEST_LINE), []) for one in comparison.options
-    ]
+        listed.append(Finding(counted(following, "later layer"), "only the shape or element type follows", []))
+    for option in comparison.options:
+        listed.append(Finding("Runtime option", clipped(change_text(option), _LONGEST_LINE), []))
+    return listed

@@ -6,27 +6,29 @@ layers that it came from, and only that pairs them.
 
 from __future__ import annotations
 
+from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc
-from netron_export.graph.dtypes import narrow_width
-from netron_export.quantization.scheme import UNKNOWN, Status, has_weights
-from netron_export.reports.diff.changes import Comparison
+from netron_export.graph.desc import GraphDesc, NodeDesc, has_weights
+from netron_export.graph.dtypes import is_float, narrow_width
+from netron_export.graph.run import run_of
+from netron_export.graph.scheme import UNKNOWN, Status
+from netron_export.matching.skeleton import Skeleton, skeleton_of
+from netron_export.reports.diff.changes import Comparison, compare_graphs
 from netron_export.reports.diff.pair import Change
-from netron_export.reports.diff.skeleton import Skeleton
 
 
 def is_compiled(graph: GraphDesc) -> bool:
-    return any(notes.KERNEL in node.notes for node in graph.nodes[:100])
+    return run_of(graph) is not None or any(notes.KERNEL in node.notes for node in graph.nodes[:100])
 
 
 def _kernels_by_layer(compiled: GraphDesc) -> dict[str, list[NodeDesc]]:
     """The compiler may append to a layer's name: ``conv/WithoutBiases``, ``fc_original``."""
-    found: dict[str, list[NodeDesc]] = {}
+    by_layer: dict[str, list[NodeDesc]] = {}
     for kernel in compiled.nodes:
         for name in {kernel.name, *kernel.notes.get(notes.FUSED, "").split(",")}:
             for known in {name, name.rpartition("/")[0], name.removesuffix("_original")}:
-                found.setdefault(known, []).append(kernel)
-    return found
+                by_layer.setdefault(known, []).append(kernel)
+    return by_layer
 
 
 def _takes_integers(kernel: NodeDesc) -> bool:
@@ -36,7 +38,8 @@ def _takes_integers(kernel: NodeDesc) -> bool:
 def _fate(status: Status, kernels: list[NodeDesc]) -> str | None:
     """Say how a layer ran, if that is not as it was quantized."""
     with_weights = [kernel for kernel in kernels if has_weights(kernel)]
-    kernels = with_weights or kernels if status.weights else kernels
+    if status.weights and with_weights:
+        kernels = with_weights
     if not kernels:
         return f"{UNKNOWN} (no kernel names it)" if status.weights else None
     in_float = f"float (ran in {kernels[0].notes.get(notes.PRECISION, UNKNOWN)})"
@@ -55,29 +58,56 @@ def _kernels_of(source: Skeleton, at: int, kernels: dict[str, list[NodeDesc]]) -
     return [kernel for kernel in kernels.get(nodes[users[0]].name, []) if is_bias and has_weights(kernel)]
 
 
-class KernelComparison(Comparison):
+def _compare_fates(source: Skeleton, kernels: dict[str, list[NodeDesc]], is_source_first: bool) -> Comparison:
     """Both sides are the source model, and only its layers' fates differ."""
+    comparison = Comparison(source, source)
+    for at, node in enumerate(source.nodes):
+        if not node.status or not node.status.is_quantized:
+            continue
+        fate = _fate(node.status, _kernels_of(source, at, kernels))
+        if fate and is_source_first:
+            comparison.changed[at] = [Change(notes.STATUS, node.status.text, fate)]
+        elif fate:
+            comparison.changed[at] = [Change(notes.STATUS, fate, node.status.text)]
+    return comparison
 
-    def __init__(self, source: Skeleton, kernels: dict[str, list[NodeDesc]], is_source_first: bool) -> None:
-        self.old = self.new = source
-        self.is_body = self.is_older = False
-        self.forth, self.added, self.removed, self.following, self.bodies = {}, [], [], 0, {}
-        self.changed, self.options = {}, []
-        quantized = [
-            (at, node.status) for at, node in enumerate(source.nodes) if node.status and node.status.is_quantized
-        ]
-        for at, status in quantized:
-            if fate := _fate(status, _kernels_of(self.new, at, kernels)):
-                texts = (status.text, fate) if is_source_first else (fate, status.text)
-                self.changed[at] = [Change(notes.STATUS, *texts)]
+
+def float_kernels(source: GraphDesc, compiled: GraphDesc) -> dict[str, list[str]]:
+    """By the id of each kernel, return the products with quantized inputs that it computes in float."""
+    skeleton, by_layer = skeleton_of(source), _kernels_by_layer(compiled)
+    layers: dict[str, list[str]] = {}
+    for at, node in enumerate(skeleton.nodes):
+        is_product = has_weights(node) or node.node_type in ("MatMul", "ScaledDotProductAttention")
+        if not (is_product and node.status and node.status.activation_bits):
+            continue
+        kernels = [kernel for kernel in _kernels_of(skeleton, at, by_layer) if _may_compute(kernel, node)]
+        if kernels and all(is_float(kernel.notes.get(notes.PRECISION, "")) for kernel in kernels):
+            layers.setdefault(kernels[0].node_id, []).append(node.name)
+    return layers
+
+
+def _may_compute(kernel: NodeDesc, layer: NodeDesc) -> bool:
+    """The kernels that prepare a layer's input may bear its name too."""
+    if has_weights(layer):
+        return bool(ops.op_of(kernel).weights) and not ops.op_of(kernel).looks_up
+    return kernel.node_type not in ("Reorder", "Convert") and not ops.op_of(kernel).is_quantizer
+
+
+def _names_most_layers(source: Skeleton, kernels: dict[str, list[NodeDesc]]) -> bool:
+    layers = named = 0
+    for at, node in enumerate(source.nodes):
+        if has_weights(node):
+            layers += 1
+            named += bool(_kernels_of(source, at, kernels))
+    return 2 * named > layers
 
 
 def compare(before: GraphDesc, after: GraphDesc) -> Comparison:
     """A compiled model that does not name the other's layers is just another graph."""
     if is_compiled(before) == is_compiled(after):
-        return Comparison(before, after)
+        return compare_graphs(before, after)
     source, compiled = (before, after) if is_compiled(after) else (after, before)
-    skeleton, kernels = Skeleton(source), _kernels_by_layer(compiled)
-    found = [bool(_kernels_of(skeleton, at, kernels)) for at, node in enumerate(source.nodes) if has_weights(node)]
-    is_its_source = 2 * sum(found) > len(found)
-    return KernelComparison(skeleton, kernels, source is before) if is_its_source else Comparison(before, after)
+    skeleton, kernels = skeleton_of(source), _kernels_by_layer(compiled)
+    if _names_most_layers(skeleton, kernels):
+        return _compare_fates(skeleton, kernels, source is before)
+    return compare_graphs(before, after)

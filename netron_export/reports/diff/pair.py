@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from netron_export.display import labels
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, NodeDesc, PortDesc
+from netron_export.graph.desc import UNRANKED, NodeDesc, PortDesc, has_weights
 from netron_export.graph.dtypes import UNKNOWN, elements, shape_text, type_text, value_text
-from netron_export.quantization.scheme import FLOAT, Status, has_weights
+from netron_export.graph.scheme import FLOAT, Status
+from netron_export.matching.attributes import Settings
+from netron_export.matching.skeleton import family, operand_ids, plain_type
 from netron_export.reports.diff import older, schemes
 from netron_export.reports.diff.schemes import NONE
-from netron_export.reports.diff.skeleton import family, operand_ids, plain_type, stem
 
 _PLACE_NOTES = notes.OUTER_INPUT, notes.OUTER_OUTPUT, notes.SLICING, notes.PURPOSE, notes.BACKEND, notes.PRECISION
 
@@ -28,11 +29,6 @@ def _status_text(status: Status | None, other: Status | None) -> str:
     if status is None:
         return FLOAT if other is None or other.weights is None else NONE
     return status.text
-
-
-def _is_foreign(node: NodeDesc) -> bool:
-    """PyTorch and TVM spell their operators in small letters."""
-    return node.notes.get(notes.SOURCE_TYPE, node.node_type)[:1].islower()
 
 
 def _is_vague(port: PortDesc) -> bool:
@@ -51,16 +47,20 @@ def _ports_by_operand(node: NodeDesc) -> dict[str, PortDesc]:
 
 
 class Pair:
-    """With ``is_older``, one side comes from a file of format version 1."""
+    """``version`` is the older of the two sides' format versions. With ``is_older`` that is the first."""
 
-    __slots__ = ("has_same_status", "is_older", "new", "old", "statuses")
+    __slots__ = ("has_same_status", "is_older", "new", "old", "statuses", "version")
 
-    def __init__(self, old: NodeDesc, new: NodeDesc, is_older: bool) -> None:
-        self.old, self.new, self.is_older = old, new, is_older
-        self.statuses = (
-            (older.recorded_part(old, new), older.recorded_part(new, old)) if is_older else (old.status, new.status)
-        )
-        was, now = self.statuses
+    def __init__(self, old: NodeDesc, new: NodeDesc, version: int) -> None:
+        self.old, self.new, self.version, self.is_older = old, new, version, version == 1
+        was, now = old.status, new.status
+        if self.is_older:
+            was, now = older.recorded_part(old, new), older.recorded_part(new, old)
+        if version < 3:
+            was, now = older.corrected_statuses(old, new, was, now)
+        if version < 3 and schemes.is_combined(was) != schemes.is_combined(now):
+            was = now = None
+        self.statuses = was, now
         # Where it is not the same, the status stands for all that comes with it: types, scales, an integer operator.
         self.has_same_status = was == now or _status_text(was, now) == _status_text(now, was)
 
@@ -75,6 +75,8 @@ class Pair:
 
     def differ(self, old: PortDesc, new: PortDesc) -> bool:
         """The first release could infer fewer types."""
+        if self.version < 3 and (older.lacks_type(self.old, old) or older.lacks_type(self.new, new)):
+            return False
         return self.differ_at_all(old, new) and not (self.is_older and (_is_vague(old) or _is_vague(new)))
 
     def own_changes(self, mine: dict[str, str], theirs: dict[str, str]) -> Iterator[Change]:
@@ -85,19 +87,29 @@ class Pair:
         if old.notes != new.notes:
             yield from self._status_changes()
             yield from self._note_changes()
+            if self.version >= 3:
+                yield from map(Change._make, self._placement_changes())
         # Another operation has other attributes as a matter of course.
         if mine != theirs and old.node_type == new.node_type:
             yield from self._attribute_changes(mine, theirs)
+        if old.notes != new.notes and old.node_type == new.node_type:
+            yield from map(Change._make, Settings(old, new).noted_changes())
         if old.bodies.keys() != new.bodies.keys():
             yield Change("bodies", ", ".join(old.bodies) or NONE, ", ".join(new.bodies) or NONE)
 
     def _attribute_changes(self, mine: dict[str, str], theirs: dict[str, str]) -> Iterator[Change]:
         # The first release kept calibrated numbers of PyTorch and TVM among the attributes.
-        only_shared = self.is_older and (_is_foreign(self.new) or "params" in mine | theirs)
+        only_shared = self.is_older and (older.is_foreign(self.new) or "params" in mine | theirs)
         keys = mine.keys() & theirs.keys() if only_shared else mine.keys() | theirs.keys()
-        for key in sorted(keys - {"metatype", *(older.UNRECORDED_ATTRIBUTES if self.is_older else ())}):
-            if mine.get(key) != theirs.get(key):
-                yield Change(key, mine.get(key, NONE), theirs.get(key, NONE))
+        keys.discard("metatype")
+        if self.is_older:
+            keys.difference_update(older.UNRECORDED_ATTRIBUTES)
+        settings = Settings(self.old, self.new)
+        for key in sorted(keys):
+            if mine.get(key) == theirs.get(key):
+                continue
+            if values := settings.attribute_change(key, mine.get(key), theirs.get(key)):
+                yield Change(key, *[NONE if value is None else value for value in values])
 
     def _status_changes(self) -> Iterator[Change]:
         was, now = self.statuses
@@ -111,20 +123,31 @@ class Pair:
         was, now = self.statuses
         if not (was and now and was.weights and now.weights):
             return []
-        return [Change(*part) for part in schemes.differing_parts(was.weights, now.weights)]
+        return [Change(*part) for part in schemes.differing_parts(was.weights, now.weights, self.version)]
+
+    def _placement_changes(self) -> Iterator[schemes.Difference]:
+        was, now = self.statuses
+        if was and now and was.activation_bits and now.activation_bits and was.is_dynamic != now.is_dynamic:
+            yield notes.INPUT_RANGE, was.input_range, now.input_range
+        # A quantizer lays a weight out anew as a matter of course.
+        if self.has_same_status and self.old.node_type == self.new.node_type:
+            yield from schemes.differing_order(self.old, self.new)
+            if was and now and was.weights and now.weights:
+                yield from schemes.differing_axes(was.weights, now.weights)
 
     def _note_changes(self) -> Iterator[Change]:
         old, new = self.old.notes, self.new.notes
-        # The first release gave the type of a kernel's weights for the one that it computes in.
-        keys = [key for key in _PLACE_NOTES if not (self.is_older and key == notes.PRECISION and has_weights(self.new))]
+        keys = list(_PLACE_NOTES)
+        if self.is_older and has_weights(self.new):
+            # The first release gave the type of a kernel's weights for the one that it computes in.
+            keys.remove(notes.PRECISION)
+        elif self.version < 3 and older.mistook_precision(self.old, self.new):
+            keys.remove(notes.PRECISION)
         if self.has_same_status and self.old.node_type == self.new.node_type:
             keys += [key for key in (notes.SOURCE_TYPE, notes.DOMAIN, notes.BITS) if key in old and key in new]
         for key in keys:
             if old.get(key) != new.get(key):
                 yield Change(key, old.get(key, NONE), new.get(key, NONE))
-        targets = old.get(notes.BACK_EDGE_TO, NONE), new.get(notes.BACK_EDGE_TO, NONE)
-        if stem(targets[0]) != stem(targets[1]):
-            yield Change(notes.BACK_EDGE_TO, *targets)
 
     def ports(self) -> Iterator[tuple[str, PortDesc | None, PortDesc | None]]:
         """Yield the inputs that have the same job, under their key in a skeleton's ``feeds``."""
@@ -136,15 +159,21 @@ class Pair:
         """Compare two inputs without an edge: by value where both have one, and else by type."""
         if self.is_older and (older.is_beyond(self.old) or older.is_beyond(self.new)):
             return
+        settings = Settings(self.old, self.new)
         if was is None or now is None:
+            if self.old.node_type == self.new.node_type and settings.is_said_otherwise(was, now):
+                return
             if self.has_same_operands and not (self.is_older and _constant_text(was or now) == "unconnected"):
                 yield Change(f"input {port_id}", _constant_text(was), _constant_text(now))
             return
         old_value, new_value = value_text(was), value_text(now)
         if old_value and new_value and old_value != new_value:
-            yield Change(labels.value_key(self.new, now), old_value, new_value)
+            key = labels.value_key(self.new, now)
+            if not settings.are_same(key, old_value, new_value):
+                yield Change(key, old_value, new_value)
         elif self.differ(was, now) and not self._is_only_laid_out_anew(was, now):
-            yield from self._type_changes(f"input {port_id}", was, now, self._is_stored_by_scheme(now))
+            is_misread = self.version < 3 and older.mistook_subclass(self.old, self.new, was, now)
+            yield from self._type_changes(f"input {port_id}", was, now, is_misread or self._is_stored_by_scheme(now))
 
     def _is_only_laid_out_anew(self, was: PortDesc, now: PortDesc) -> bool:
         """An integer operator may hold the same weight transposed."""
@@ -152,7 +181,9 @@ class Pair:
 
     def _is_stored_by_scheme(self, port: PortDesc) -> bool:
         """Another scheme stands for the other type that its weights have."""
-        return bool(port.constant and port.constant.bits and self._scheme_changes())
+        if not (port.constant and port.constant.bits):
+            return False
+        return bool(self._scheme_changes()) or (self.version < 3 and older.mistook_storage(self.old, self.new))
 
     def output_type_changes(self) -> Iterator[Change]:
         for at, (was, now) in enumerate(zip(self.old.outputs, self.new.outputs, strict=True)):

@@ -9,10 +9,10 @@ from netron_export.graph import notes
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, clone
 from netron_export.graph.topology import Topology
 from netron_export.grouping.modes import module_paths, with_paths
+from netron_export.matching.interface import OPTIONS, stand_in
+from netron_export.matching.skeleton import operand_ids
 from netron_export.reports.diff.changes import INPUT_QUANTIZATION, Comparison
-from netron_export.reports.diff.interface import OPTIONS, stand_in
 from netron_export.reports.diff.pair import Change
-from netron_export.reports.diff.skeleton import operand_ids
 
 
 def change_text(change: Change) -> str:
@@ -59,7 +59,8 @@ def _add_removed(comparison: Comparison, graph: GraphDesc) -> None:
 
 def marked_graph(comparison: Comparison) -> GraphDesc:
     new = comparison.new.graph
-    graph = GraphDesc(new.nodes.copy(), new.edges.copy(), name=new.name, view={"fold": "true", "group": "diff"})
+    view = {"fold": "true", "group": "diff", notes.OF_A_DIFF: "true"}
+    graph = GraphDesc(new.nodes.copy(), new.edges.copy(), name=new.name, view=view)
     nodes = graph.nodes
     for at in comparison.added:
         nodes[at] = _marked(nodes[at], "added")
@@ -68,7 +69,10 @@ def marked_graph(comparison: Comparison) -> GraphDesc:
     for at, bodies in comparison.bodies.items():
         inner = {label: marked_graph(body) for label, body in bodies.items()}
         is_touched = any(notes.CHANGE in node.notes for body in inner.values() for node in body.nodes)
-        nodes[at] = _marked(nodes[at], "changed") if is_touched and at not in comparison.changed else clone(nodes[at])
+        if is_touched and at not in comparison.changed:
+            nodes[at] = _marked(nodes[at], "changed")
+        else:
+            nodes[at] = clone(nodes[at])
         nodes[at].bodies = {**nodes[at].bodies, **inner}
     _add_removed(comparison, graph)
     if comparison.options:

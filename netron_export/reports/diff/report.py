@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Protocol
 
 from netron_export.display.tables import Table
-from netron_export.display.text import clipped, code_span, counted, visible
+from netron_export.display.verdict import Verdict
 from netron_export.graph.desc import GraphDesc
 from netron_export.reports.base import Report, short_repr
-from netron_export.reports.diff.findings import Finding, findings, layer_entries, option_entries
-from netron_export.reports.diff.kernels import compare
+from netron_export.reports.diff.findings import Finding, findings, layer_entries, not_compared, option_entries
+from netron_export.reports.diff.kernels import compare, is_compiled
+from netron_export.reports.diff.lowered import compare_statuses, is_across_lowering
 from netron_export.reports.diff.picture import marked_graph
+from netron_export.reports.diff.times import Times, times_of
+from netron_export.reports.diff.verdict import verdict_of
+from netron_export.selection.delegation import has_closed_delegate
+from netron_export.support.text import clipped, code_span, counted, first_few, visible
 
 # GitHub takes 65,536 characters in a comment. The rest is for what a workflow puts around it.
 COMMENT_BYTES = 60_000
 KINDS = "added", "removed", "changed"
+_FINDINGS_AFTER_TIMES, _NAMES_AFTER_TIMES = 5, 2
+
+
+class _Printer(Protocol):
+    """What IPython hands to ``_repr_pretty_``."""
+
+    def text(self, text: str, /) -> None: ...
 
 
 class Diff(Report):
@@ -25,22 +40,40 @@ class Diff(Report):
     (True, [], [{'what': 'quantization', 'before': 'float', 'after': 'W8A8'}])
     """
 
-    def __init__(self, before: GraphDesc, after: GraphDesc, only_quantization: bool = False) -> None:
-        self._comparison = compare(before, after)
+    def __init__(
+        self, before: GraphDesc, after: GraphDesc, only_quantization: bool = False, in_turns: bool = False
+    ) -> None:
+        if only_quantization and is_across_lowering(before, after):
+            self._comparison = compare_statuses(before, after)
+        else:
+            self._comparison = compare(before, after)
         if only_quantization:
             self._comparison.keep_only_quantization()
         self._layers = list(layer_entries(self._comparison))
+        self._graphs_compared, self._in_turns = (before, after), in_turns
+
+    @cached_property
+    def _times(self) -> Times | None:
+        if not all(map(is_compiled, self._graphs_compared)):
+            return None
+        return times_of(*self._graphs_compared, self._in_turns)
+
+    def _time_tables(self) -> list[Table]:
+        return self._times.tables() if self._times else []
 
     def __bool__(self) -> bool:
         return bool(self._layers or self._comparison.options)
 
     def _listed(self, kind: str) -> list[dict[str, Any]]:
-        return [
-            {"name": entry.node.name, "type": entry.node.node_type, "module": entry.module}
-            | ({"changes": [change._asdict() for change in entry.changes]} if entry.changes else {})
-            for entry in (*self._layers, *option_entries(self._comparison))
-            if entry.kind == kind
-        ]
+        listed = []
+        for entry in (*self._layers, *option_entries(self._comparison)):
+            if entry.kind != kind:
+                continue
+            facts: dict[str, object] = {"name": entry.node.name, "type": entry.node.node_type, "module": entry.module}
+            if entry.changes:
+                facts["changes"] = [change._asdict() for change in entry.changes]
+            listed.append(facts)
+        return listed
 
     @property
     def added(self) -> list[dict[str, Any]]:
@@ -59,49 +92,98 @@ class Diff(Report):
 
     def to_dict(self) -> dict[str, Any]:
         """Return what ``to_json`` prints."""
-        return {"added": self.added, "removed": self.removed, "changed": self.changed}
+        facts = self._time_facts() | {"added": self.added, "removed": self.removed, "changed": self.changed}
+        if gaps := self._not_compared():
+            facts["not_compared"] = gaps
+        return facts
+
+    def _time_facts(self) -> dict[str, Any]:
+        return self._times.to_dict() if self._times else {}
+
+    def _not_compared(self) -> list[str]:
+        gaps = not_compared(self._comparison)
+        if any(map(has_closed_delegate, self._graphs_compared)):
+            gaps.append("what is inside a delegate that does not unfold.")
+        return gaps
 
     def to_graph(self) -> GraphDesc:
         """Return a graph for ``save`` or ``show``, with each change marked, and each module that holds one."""
         return marked_graph(self._comparison)
 
+    def _picture(self) -> Any:
+        return self.to_graph()
+
+    def _verdicts(self) -> Mapping[str, Verdict]:
+        return {"": verdict_of(self._headline(), self._counts(), self._findings(), self._not_compared(), self._times)}
+
+    def _counts(self) -> dict[str, int]:
+        kinds = Counter(entry.kind for entry in self._layers)
+        return {kind: kinds[kind] for kind in KINDS if kind in kinds}
+
     def _headline(self) -> str:
-        kinds = [entry.kind for entry in self._layers]
-        if counts := [f"{kinds.count(kind):,} {kind}" for kind in KINDS if kind in kinds]:
+        if counts := [f"{count:,} {kind}" for kind, count in self._counts().items()]:
             return f"Layers: {', '.join(counts)}"
-        return "The same layers, with other options" if self else "No difference"
+        if self._comparison.is_of_layers_alone:
+            return f"No difference in the status of {counted(len(self._comparison.forth), 'layer')} with weights"
+        return "The same layers, with other options" if self else self._no_difference()
+
+    def _no_difference(self) -> str:
+        return "No difference in the kernels" if self._times else "No difference"
 
     def _findings(self) -> list[Finding]:
-        return findings(self._comparison, self._layers)
+        """Nearly all kernels of two timed models differ, and that list is not to drown the times."""
+        listed = findings(self._comparison, self._layers)
+        if not self._times:
+            return listed
+        first = [one._replace(names=first_few(one.names, _NAMES_AFTER_TIMES)) for one in listed[:_FINDINGS_AFTER_TIMES]]
+        if len(listed) > len(first):
+            first.append(Finding(counted(len(listed) - len(first), "more finding"), "the JSON has all", []))
+        return first
 
     def _tables(self) -> list[Table]:
         rows = [[one.subject, one.text, ", ".join(one.names)] for one in self._findings()]
-        return [Table((self._headline(), "Change", "Where"), rows or [["", "", ""]])]
+        rows += [["Not compared", gap, ""] for gap in self._not_compared()]
+        return [*self._time_tables(), Table((self._headline(), "Change", "Where"), rows or [["", "", ""]])]
 
     def _markdown(self, most_bytes: int) -> str:
-        parts, found, size = [f"### {self._headline()}\n"], self._findings(), 0
-        for at, (subject, text, names) in enumerate(found):
+        parts = [f"{table.markdown()}\n" for table in self._time_tables()]
+        all_findings, size = self._findings(), len("".join(parts).encode())
+        parts.append(f"### {self._headline()}\n")
+        for at, (subject, text, names) in enumerate(all_findings):
             part = "\n".join([f"- **{subject}**: {code_span(text)}", *[f"  - {code_span(name)}" for name in names]])
             size += len(part.encode()) + 1
             if size > most_bytes:
-                parts.append(f"\n{counted(len(found) - at, 'more finding')} did not fit. The JSON has all.")
+                parts.append(f"\n{counted(len(all_findings) - at, 'more finding')} did not fit. The JSON has all.")
                 break
             parts.append(part)
+        parts += [f"\nNot compared: {gap}" for gap in self._not_compared()]
         return "\n".join(parts).rstrip()
 
     def to_markdown(self) -> str:
         """Return the report for a pull request, short enough for one comment on GitHub."""
         return self._markdown(COMMENT_BYTES)
 
-    def __str__(self) -> str:
-        lines = [line for one in self._findings() for line in (one.title, *[f"    {name}" for name in one.names])]
-        return "\n".join(map(visible, [self._headline(), *lines]))
+    def _text(self) -> str:
+        lines = [self._headline()]
+        for finding in self._findings():
+            lines.append(finding.title)
+            for name in finding.names:
+                lines.append(f"    {name}")
+        lines += [f"Not compared: {gap}" for gap in self._not_compared()]
+        return "\n\n".join([*map(Table.text, self._time_tables()), "\n".join(map(visible, lines))])
 
     def __repr__(self) -> str:
-        def where(names: list[str]) -> str:
-            return f", in {clipped(names[0], 70)}" + (" and others" if names[1:] else "") if names else ""
+        sentences = [self._headline()]
+        if self._times:
+            sentences.insert(0, self._times.headline())
+        for finding in self._findings()[:3]:
+            sentence = finding.title
+            if finding.names:
+                sentence += f", in {clipped(finding.names[0], 70)}"
+            if len(finding.names) > 1:
+                sentence += " and others"
+            sentences.append(sentence)
+        return short_repr(sentences)
 
-        return short_repr([self._headline(), *[one.title + where(one.names) for one in self._findings()[:3]]])
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+    def _repr_pretty_(self, printer: _Printer, cycle: bool) -> None:
         printer.text(str(self))

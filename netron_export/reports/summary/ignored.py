@@ -18,8 +18,8 @@ from netron_export.selection.patterns import Finder, Patterns
 def _is_quantizable(node: NodeDesc) -> bool:
     """What NNCF inserted is not in the float model, and it refuses a name that it cannot find there."""
     op = ops.op_of(node)
-    only_moves = op.role is OpRole.REARRANGE or node.node_type == "getitem"
-    return not (op.is_quantizer or only_moves or is_inserted(node))
+    only_rearranges = op.role is OpRole.REARRANGE or node.node_type == "getitem"
+    return not (op.is_quantizer or only_rearranges or is_inserted(node))
 
 
 def _roles(graph: GraphDesc) -> Iterator[Role]:

@@ -9,11 +9,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from netron_export.display.tables import Table
-from netron_export.display.text import unique
 from netron_export.display.titles import joined_statuses, without_group_sizes
 from netron_export.graph.desc import Path
-from netron_export.reports.summary.layers import Layer
+from netron_export.selection.layers import Layer
 from netron_export.selection.patterns import path_text
+from netron_export.support.text import unique
 
 _MOST_COLUMNS = 16
 _INDEX = re.compile(r"\[([0-9]{1,9})\]$")
@@ -32,10 +32,9 @@ class PrecisionMap(NamedTuple):
 
     def table(self) -> Table:
         """Blocks that follow one another and are alike share a row."""
-        cells = {
-            number: [self.cell(block.get(column, [])) for column in self.columns]
-            for number, block in self.blocks.items()
-        }
+        cells = {}
+        for number, block in self.blocks.items():
+            cells[number] = [self.cell(block.get(column, [])) for column in self.columns]
         rows = []
         for row, run in groupby(cells, cells.__getitem__):
             first, *others = run
@@ -45,7 +44,10 @@ class PrecisionMap(NamedTuple):
 
 def _block_depth(module: Path) -> int:
     """Return how many parts of a path name its outermost numbered module, or 0."""
-    return next((depth for depth, name in enumerate(module, 1) if _INDEX.search(name)), 0)
+    for depth, name in enumerate(module, 1):
+        if _INDEX.search(name):
+            return depth
+    return 0
 
 
 def _short_ends(names: Iterable[str]) -> dict[str, str]:
@@ -55,7 +57,9 @@ def _short_ends(names: Iterable[str]) -> dict[str, str]:
     for count in range(1, 1 + max(name.count(".") for name in names)):
         ends = {name: ".".join(name.split(".")[-count:]) for name in names}
         uses = Counter(ends.values())
-        short = {name: end for name, end in ends.items() if uses[end] == 1 and not end[0].isdigit()} | short
+        for name, end in ends.items():
+            if uses[end] == 1 and not end[0].isdigit():
+                short.setdefault(name, end)
     return {name: short.get(name, name) for name in names}
 
 
@@ -89,5 +93,9 @@ def precision_maps(layers: Iterable[Layer]) -> list[PrecisionMap]:
     for layer in layers:
         if depth := _block_depth(layer.module):
             stacks.setdefault(path_text(layer.module[: depth - 1]), []).append(layer)
-    mixed = {stack: found for stack, found in stacks.items() if len({layer.status.text for layer in found}) > 1}
-    return [_map_of(stack or "block", found) for stack, found in mixed.items()]
+    maps = []
+    for stack, members in stacks.items():
+        statuses = {layer.status.text for layer in members}
+        if len(statuses) > 1:
+            maps.append(_map_of(stack or "block", members))
+    return maps

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from netron_export import ops
 from netron_export.display import interface
 from netron_export.display.tables import Table, name_rows
-from netron_export.display.text import counted, percent, size_text
+from netron_export.display.times import why_no_times
 from netron_export.display.totals import Totals
 from netron_export.errors import require
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, GraphDesc, walk
+from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, PortDesc, walk
 from netron_export.graph.dtypes import stored_bytes, type_text
-from netron_export.quantization.scheme import ASSUMED_WIDTHS, Scheme
+from netron_export.graph.file_format import format_version
+from netron_export.graph.run import own_recipe
+from netron_export.graph.scheme import Scheme
+from netron_export.graph.status_notes import ASSUMED_WIDTHS
 from netron_export.reports.base import Report
 from netron_export.reports.summary.ignored import ignorable_names
-from netron_export.reports.summary.layers import Layer, bytes_of, distinct_weights, parameters_of, with_status
 from netron_export.reports.summary.precision_map import precision_maps
-from netron_export.reports.summary.timing import Timing
-from netron_export.selection.patterns import Patterns
+from netron_export.reports.summary.timing import Timing, timing_of
+from netron_export.selection.delegation import Delegation, delegation_of
+from netron_export.selection.layers import Layer, bytes_of, distinct_weights, parameters_of, with_status
+from netron_export.selection.patterns import Finder, Patterns
+from netron_export.support.text import counted, percent, size_text
 
 _SAYS_NOTHING = "False", "None", "[]", ""
 
@@ -45,15 +51,23 @@ def _tensor_table(heading: str, tensors: list[interface.Tensor]) -> Table:
     return Table((heading, "Type"), name_rows((name, type_text(port)) for name, port in tensors))
 
 
-def _name_table(heading: str, layers: Iterable[Layer]) -> Table:
-    return Table((heading, "Type"), name_rows((layer.node.name, layer.node.node_type) for layer in layers))
+def _activation_dict(layer: Layer) -> dict[str, Any]:
+    facts = layer.to_dict()
+    return {key: facts[key] for key in ("name", "type", "activation_bits", "module")}
 
 
-def _scheme_text(scheme: Scheme) -> str:
-    symmetry = {True: "symmetric", False: "asymmetric", None: ""}[scheme.symmetric]
-    scales = f"{scheme.scale_type} scales" if scheme.scale_type else ""
-    reach = "per tensor" if scheme.per_tensor else ""
-    return ", ".join(filter(None, (scheme.number_format, symmetry, reach, scales, scheme.formula)))
+def _scheme_text(scheme: Scheme, input_range: str | None) -> str:
+    parts = [scheme.number_format]
+    if scheme.symmetric is not None:
+        parts.append("symmetric" if scheme.symmetric else "asymmetric")
+    if scheme.per_tensor:
+        parts.append("per tensor")
+    if scheme.scale_type:
+        parts.append(f"{scheme.scale_type} scales")
+    parts.append(scheme.formula)
+    if input_range:
+        parts.append(f"{input_range} input range")
+    return ", ".join(filter(None, parts))
 
 
 def _nested(recipe: Mapping[str, str]) -> dict[str, dict[str, str]]:
@@ -74,18 +88,59 @@ class Summary(Report):
 
     def __init__(self, graph: GraphDesc) -> None:
         self._graph = graph
-        self._operations = [node for node in walk(graph) if node.node_type not in ops.NOT_OPERATIONS]
-        self._totals = Totals(graph.nodes)
-        self._weights = [port for port, _ in self._totals.weights.values()]
-        marked = list(with_status(graph))
-        self._layers = [layer for layer in marked if layer.status.weights is not None]
-        self._activations = [layer for layer in marked if layer.status.weights is None]
-        self._assumed = [ASSUMED_WIDTHS] if any(layer.status.assumed for layer in marked) else []
+
+    @cached_property
+    def _operations(self) -> list[NodeDesc]:
+        return [node for node in walk(self._graph) if node.node_type not in ops.NOT_OPERATIONS]
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self._graph)
+
+    @cached_property
+    def _delegation(self) -> Delegation | None:
+        return delegation_of(self._graph)
+
+    @cached_property
+    def _totals(self) -> Totals:
+        return Totals(self._graph.nodes)
+
+    @cached_property
+    def _timing(self) -> Timing:
+        return timing_of(self._graph)
+
+    @cached_property
+    def _weights(self) -> list[PortDesc]:
+        return [port for port, _ in self._totals.weights.values()]
+
+    @cached_property
+    def _with_status(self) -> list[Layer]:
+        return list(with_status(self._graph))
+
+    @cached_property
+    def _layers(self) -> list[Layer]:
+        return [layer for layer in self._with_status if layer.status.weights is not None]
+
+    @cached_property
+    def _activations(self) -> list[Layer]:
+        return [layer for layer in self._with_status if layer.status.weights is None]
+
+    @cached_property
+    def _assumed(self) -> list[str]:
+        if any(layer.status.assumed for layer in self._with_status):
+            return [ASSUMED_WIDTHS]
+        return []
 
     @property
     def layers(self) -> list[dict[str, Any]]:
         """Each layer with weights: its ``name``, ``type``, ``status``, ``module``, widths, scheme and size."""
-        return [layer.to_dict() for layer in self._layers]
+        return [{**layer.to_dict(), "input_range": self._input_range(layer)} for layer in self._layers]
+
+    def _input_range(self, layer: Layer) -> str | None:
+        """Older exports do not record it."""
+        if format_version(self._graph) < 3:
+            return None
+        return layer.status.input_range or None
 
     def _weight_bytes(self) -> dict[str, int]:
         sizes: Counter[str] = Counter()
@@ -119,16 +174,17 @@ class Summary(Report):
             "layers": self.layers,
             "float_layers": [layer.node.name for layer in self._layers if layer.status.is_float],
             "unknown_layers": [layer.node.name for layer in self._layers if layer.status.is_unknown],
-            "activations": [
-                {"name": node.name, "type": node.node_type, "activation_bits": status.activation_bits}
-                for node, status, *_ in self._activations
-            ],
-            "recipe": _nested(graph.recipe),
+            "not_delegated": [node.name for node in self._delegation.left] if self._delegation else None,
+            "activations": list(map(_activation_dict, self._activations)),
+            "recipe": _nested(own_recipe(graph)),
             "assumed": self._assumed,
             "runtime_precisions": _by_amount(self._precisions()),
             "time_us": self._totals.time or None,
-            **Timing(graph).to_dict(),
+            **self._timing.to_dict(),
         }
+
+    def _picture(self) -> Any:
+        return self._graph
 
     def _overview(self) -> Table:
         rows = [
@@ -137,14 +193,25 @@ class Summary(Report):
             ["weights with their scales", size_text(bytes_of(self._weights))],
             *[["assumed", assumption] for assumption in self._assumed],
         ]
+        if self._delegation:
+            taken, left = map(len, self._delegation)
+            rows.append(["not delegated", f"{left:,} of {counted(taken + left, 'operation')}"])
         if self._totals.time:
-            rows.append(["time", f"{self._totals.time:,} us"])
+            rows += map(list, self._timing.facts().items())
+        if advice := why_no_times(self._graph):
+            rows.append(["time", advice])
         return Table(("Model", ""), rows)
+
+    def _name_table(self, heading: str, nodes: Iterable[NodeDesc]) -> Table:
+        return Table((heading, "Type"), name_rows((self._finder.label_of(node), node.node_type) for node in nodes))
 
     def _status_row(self, status: str) -> list[str]:
         layers = [layer for layer in self._layers if layer.status.text == status]
         weights = distinct_weights(layers)
-        schemes = {_scheme_text(scheme) for layer in layers if (scheme := layer.status.weights) and scheme.bits}
+        schemes = set()
+        for layer in layers:
+            if layer.status.weights and layer.status.weight_bits:
+                schemes.add(_scheme_text(layer.status.weights, self._input_range(layer)))
         share = f"{percent(parameters_of(weights), self._totals.parameters)} of the parameters"
         return [status, counted(len(layers), "layer"), share, size_text(bytes_of(weights)), "; ".join(sorted(schemes))]
 
@@ -156,21 +223,27 @@ class Summary(Report):
                 list(map(self._status_row, _by_amount(self._totals.statuses))),
             ),
             Table(("Without weights, on quantized input", "Count"), _count_rows(kinds)),
-            *[found.table() for found in precision_maps(self._layers)],
-            _name_table("Left in float", (layer for layer in self._layers if layer.status.is_float)),
-            _name_table(
+            *[precision_map.table() for precision_map in precision_maps(self._layers)],
+            self._name_table("Left in float", (layer.node for layer in self._layers if layer.status.is_float)),
+            self._name_table(
                 "Unknown: holds a weight that cannot be read",
-                (layer for layer in self._layers if layer.status.is_unknown),
+                (layer.node for layer in self._layers if layer.status.is_unknown),
             ),
         ]
 
+    def _timing_tables(self) -> list[Table]:
+        if not self._totals.time:
+            return []
+        return self._timing.tables()
+
     def _tables(self) -> list[Table]:
         graph, sizes = self._graph, {**self._weight_bytes(), "scales and zero points": self._scale_bytes()}
-        recipe = [[key, value] for key, value in graph.recipe.items() if value not in _SAYS_NOTHING]
+        recipe = [[key, value] for key, value in own_recipe(graph).items() if value not in _SAYS_NOTHING]
         return [
             self._overview(),
-            *(Timing(graph).tables() if self._totals.time else []),
+            *self._timing_tables(),
             *self._quantization_tables(),
+            self._name_table("Not delegated", self._delegation.left if self._delegation else ()),
             _tensor_table("Inputs", interface.inputs(graph)),
             _tensor_table("Outputs", interface.outputs(graph)),
             _tensor_table("States", interface.states(graph)),

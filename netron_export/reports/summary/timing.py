@@ -4,44 +4,64 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
-from netron_export.display import labels
 from netron_export.display.tables import Table
-from netron_export.display.text import percent
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc
-from netron_export.graph.numbers import whole_number
+from netron_export.graph.run import Run, run_of
+from netron_export.reports.summary.slowness import Reason, conversion_time, reasons_of, time_of
 from netron_export.selection.patterns import Finder, path_text
+from netron_export.support.text import first_few, percent
 
-_LISTED = 10
-
-
-def _time(node: NodeDesc) -> int:
-    return whole_number(node.notes.get(notes.TIME))
+_LISTED, _NAMED = 10, 3
 
 
-class Timing:
-    def __init__(self, graph: GraphDesc) -> None:
-        finder = Finder(graph)
-        timed = [at for at, node in enumerate(finder.nodes) if notes.TIME in node.notes and _time(node) > 0]
-        self.slowest = sorted((finder.nodes[at] for at in timed), key=_time, reverse=True)[:_LISTED]
-        self.by_type: Counter[str] = Counter()
-        self.by_module: Counter[str] = Counter()
-        for at in timed:
-            node = finder.nodes[at]
-            self.by_type[node.node_type] += _time(node)
-            # The same module of all blocks is one entry: it is the kind of layer that one can change.
-            module = re.sub(r"\.[0-9]+(?=\.|$)", ".*", path_text(finder.modules[at]))
-            self.by_module[module or "(no module)"] += _time(node)
+def reason_rows(reasons: list[Reason]) -> list[list[str]]:
+    rows = []
+    for reason in reasons:
+        rows.append([f"{reason.evidence}: {', '.join(first_few(reason.layers, _NAMED))}"])
+        rows.append([f"  What to do: {reason.advice}"])
+    return rows
+
+
+class Timing(NamedTuple):
+    slowest: list[NodeDesc]
+    by_type: Counter[str]
+    by_module: Counter[str]
+    by_precision: Counter[str]
+    conversions: int
+    reasons: list[Reason]
+    run: Run | None
+    finder: Finder
+
+    @property
+    def total(self) -> int:
+        return self.by_type.total()
+
+    def run_dict(self) -> dict[str, Any] | None:
+        return self.run._asdict() if self.run else None
+
+    def facts(self) -> dict[str, str]:
+        """Say how long it took, and where and how it ran."""
+        facts = {"time": f"{self.total:,} us in kernels"}
+        if run := self.run:
+            facts["wall time"] = f"{run.wall_us:,} us ({run.wall_low_us:,} to {run.wall_high_us:,})"
+            facts |= {"runtime": run.runtime, "device": run.device, "float precision": run.precision}
+            facts |= {"inputs": run.inputs, "remark": run.remark}
+        shares = [f"{name} {percent(time, self.total)}" for name, time in self.by_precision.most_common(_NAMED)]
+        facts["time by precision"] = ", ".join(shares)
+        facts["conversions"] = f"{percent(self.conversions, self.total)} of the time"
+        return {key: text for key, text in facts.items() if text}
 
     def to_dict(self) -> dict[str, Any]:
         slowest = [
             {
                 "name": node.name,
                 "type": node.node_type,
+                "module": self.finder.module_of(node),
                 "precision": node.notes.get(notes.PRECISION),
-                "time_us": _time(node),
+                "time_us": time_of(node),
             }
             for node in self.slowest
         ]
@@ -49,28 +69,49 @@ class Timing:
             "slowest": slowest,
             "time_by_type": dict(self.by_type.most_common()),
             "time_by_module": dict(self.by_module.most_common()),
+            "time_by_precision": dict(self.by_precision.most_common()),
+            "conversion_us": self.conversions if self.total else None,
+            "slow_reasons": [reason.to_dict() for reason in self.reasons],
+            "profile": self.run_dict(),
         }
 
     def _cells(self, time: int) -> list[str]:
         return [f"{time:,} us", percent(time, self.by_type.total())]
 
+    def _time_table(self, title: str, times: Counter[str]) -> Table:
+        rows = [[name, *self._cells(time)] for name, time in times.most_common(_LISTED)]
+        return Table((title, "Time", "Share"), rows)
+
     def tables(self) -> list[Table]:
-        kernels = [
-            [
-                *self._cells(_time(node)),
-                node.node_type,
-                node.notes.get(notes.STATUS, ""),
-                node.notes.get(notes.PRECISION, ""),
-                labels.module_name(node),
-            ]
-            for node in self.slowest
-        ]
+        kernels = []
+        for node in self.slowest:
+            status, precision = node.notes.get(notes.STATUS, ""), node.notes.get(notes.PRECISION, "")
+            label = self.finder.short_label_of(node)
+            kernels.append([*self._cells(time_of(node)), node.node_type, status, precision, label])
         return [
+            Table(("What costs time",), reason_rows(self.reasons)),
             Table(("time", "share", "type", "status", "runs in", "name"), kernels, "Slowest kernels"),
-            *[
-                Table(
-                    (title, "Time", "Share"), [[name, *self._cells(time)] for name, time in times.most_common(_LISTED)]
-                )
-                for title, times in (("Time by type", self.by_type), ("Time by module", self.by_module))
-            ],
+            self._time_table("Time by type", self.by_type),
+            self._time_table("Time by module", self.by_module),
         ]
+
+
+def timing_of(graph: GraphDesc) -> Timing:
+    finder = Finder(graph)
+    timed = []
+    by_type: Counter[str] = Counter()
+    by_module: Counter[str] = Counter()
+    by_precision: Counter[str] = Counter()
+    for at, node in enumerate(finder.nodes):
+        if notes.TIME not in node.notes or time_of(node) <= 0:
+            continue
+        timed.append(node)
+        by_type[node.node_type] += time_of(node)
+        by_precision[node.notes.get(notes.PRECISION, "unknown")] += time_of(node)
+        # The same module of all blocks is one entry: it is the kind of layer that one can change.
+        module = re.sub(r"\.[0-9]+(?=\.|$)", ".*", path_text(finder.modules[at]))
+        by_module[module or "(no module)"] += time_of(node)
+    timed.sort(key=time_of, reverse=True)
+    run, conversions = run_of(graph), sum(map(conversion_time, timed))
+    reasons = reasons_of(finder.nodes) if timed else []
+    return Timing(timed[:_LISTED], by_type, by_module, by_precision, conversions, reasons, run, finder)

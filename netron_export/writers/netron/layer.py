@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Protocol
 
 from netron_export import ops
-from netron_export.display.text import unique
 from netron_export.display.totals import Totals
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, Constant, NodeDesc, Path, PortDesc
+from netron_export.graph.desc import UNRANKED, Constant, Dim, NodeDesc, Path, PortDesc
 from netron_export.graph.dtypes import type_text
 from netron_export.graph.file_format import STATUS_ATTRIBUTE
+from netron_export.support.text import unique
 from netron_export.writers.netron import safe
 
 STATUS_KEY = {notes.STATUS: STATUS_ATTRIBUTE}
@@ -49,10 +50,10 @@ class Attributes:
             self.restore += safe.exact("value", name, value)
         return name
 
-    def add_notes(self, found: dict[str, str]) -> str:
+    def add_notes(self, node_notes: dict[str, str]) -> str:
         """Add our notes, the status first, and return the layer's attribute that lists them."""
-        keys = sorted(found, key=notes.STATUS.__ne__)
-        return f' notes="{" ".join([self.add(STATUS_KEY.get(key, key), found[key]) for key in keys])}"'
+        keys = sorted(node_notes, key=notes.STATUS.__ne__)
+        return f' notes="{" ".join([self.add(STATUS_KEY.get(key, key), node_notes[key]) for key in keys])}"'
 
     def tell_true_type(self, side: str, position: object, port: PortDesc) -> None:
         if not safe.is_showable(port.precision, port.shape):
@@ -80,19 +81,24 @@ def weight_facts(constant: Constant, shared: int | None) -> str:
     return facts if shared is None else f'{facts} shared="{shared}"'
 
 
-def row_layer(layer_id: str, port: PortDesc, constant: Constant, shared: int | None, lean: bool) -> str:
-    """Return a Const that Netron folds into its one consumer, as a row with the stored type and shape."""
-    precision, shape = port.precision, tuple(port.shape)
+@lru_cache(maxsize=1024)
+def _row_type(precision: str, shape: tuple[Dim, ...], lean: bool) -> tuple[str, str]:
+    """Return the attributes of a row's ``<data>``, and the end of its port."""
     dims = "" if shape == UNRANKED else ",".join([str(dim) if type(dim) is int else "-1" for dim in shape])
     # Netron takes a row's type from <data>, so its port may be bare.
     tail = (
         "/>" if lean and shape != UNRANKED and safe.is_showable(precision, shape) else safe.port_tail(precision, shape)
     )
+    return f'element_type="{safe.PRECISIONS.get(precision, "UNSPECIFIED")}" shape="{dims}" {safe.NO_DATA}', tail
+
+
+def row_layer(layer_id: str, port: PortDesc, constant: Constant, shared: int | None, lean: bool) -> str:
+    """Return a Const that Netron folds into its one consumer, as a row with the stored type and shape."""
+    data, tail = _row_type(port.precision, tuple(port.shape), lean)
     written = safe.text(constant.name)
-    restore = safe.exact("of", "name", constant.name) if safe.is_altered(constant.name) else ""
+    is_altered = written is not constant.name and safe.is_altered(constant.name)
+    restore = safe.exact("of", "name", constant.name) if is_altered else ""
     name = "" if written == layer_id else f' name="{written}"'
     head = f'<layer type="{ops.CONST}" id="{layer_id}"{name}>'
-    return (
-        f'{head}<data element_type="{safe.PRECISIONS.get(precision, "UNSPECIFIED")}" shape="{dims}" {safe.NO_DATA}'
-        f'{weight_facts(constant, shared)}/>{restore}<output><port id="0"{tail}</output></layer>\n'
-    )
+    facts = weight_facts(constant, shared)
+    return f'{head}<data {data}{facts}/>{restore}<output><port id="0"{tail}</output></layer>\n'

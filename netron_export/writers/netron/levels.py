@@ -9,11 +9,11 @@ import re
 from collections.abc import Container
 
 from netron_export.display.side_edges import Box
-from netron_export.display.text import unique
 from netron_export.display.titles import Titles
 from netron_export.display.totals import Totals
 from netron_export.graph.desc import Path, PortDesc
 from netron_export.graph.groups import kind_of
+from netron_export.support.text import unique
 from netron_export.writers.netron import safe
 from netron_export.writers.netron.headers import NESTING_TYPE
 from netron_export.writers.netron.layer import STATUS_KEY, TAG, Tags, ports_element

@@ -15,14 +15,14 @@ from netron_export.display import labels
 from netron_export.display.side_edges import Box, Tensor, side_edges
 from netron_export.display.titles import Titles
 from netron_export.display.totals import Totals, group_totals
-from netron_export.graph.desc import Constant, GraphDesc, NodeDesc, PortDesc, output_index, walk
+from netron_export.graph.desc import Constant, EdgeDesc, GraphDesc, NodeDesc, PortDesc, output_index, walk
 from netron_export.graph.dtypes import elements, value_text
 from netron_export.graph.file_format import VIEW_KEYS
 from netron_export.graph.limits import FORMAT_VERSION
 from netron_export.graph.topology import Topology
 from netron_export.writers.netron import safe
 from netron_export.writers.netron.bodies import bound_input, bound_outputs, nested, port_words, print_bodies
-from netron_export.writers.netron.headers import NESTING_TYPE, caption, first_teller, header
+from netron_export.writers.netron.headers import NESTING_TYPE, header
 from netron_export.writers.netron.layer import (
     STATUS_KEY,
     TAG,
@@ -80,21 +80,30 @@ def _first_row(inputs: list[PortDesc]) -> int:
     return start
 
 
+def _operand(link: EdgeDesc) -> int:
+    return int(link.to_port)
+
+
 class _Layer:
     """One ``<layer>`` that is being put together."""
 
-    __slots__ = ("data", "fed", "file", "inputs", "layer_id", "lean", "level", "node", "outputs", "rows", "words")
+    __slots__ = (
+        "data", "fed", "file", "inputs", "layer_id", "lean", "level", "node", "outputs", "rows", "title", "words",
+    )  # fmt: skip
+
+    # Only a layer that has a new form needs these.
+    data: Attributes
+    lean: bool
+    rows: list[tuple[str, int]]
 
     def __init__(
         self, file: _File, node: NodeDesc, layer_id: str, level: Level, words: dict[str, str] | None, title: str
     ) -> None:
         self.file, self.node, self.layer_id, self.level, self.words = file, node, layer_id, level, words
-        self.lean = file.lean and node.node_type != NESTING_TYPE and not words
-        self.data = Attributes(title)
+        self.title = title
         self.fed: dict[str, bool] = {}  # for each port with an edge, whether that comes from a pill
         self.inputs: list[str] = []
         self.outputs: list[str] = []
-        self.rows: list[tuple[str, int]] = []
 
     def word(self, port_id: str) -> str:
         return self.words[port_id] if self.words else port_id
@@ -118,8 +127,8 @@ class _Layer:
         self.level.layers.append(row_layer(row_id, port, constant, self.file.shared.get(constant.key), self.file.lean))
         self.level.edges.append(edge((row_id, "0"), self.layer_id, word))
 
-    def _input_port(self, at: int, port: PortDesc, can_be_row: bool, moved: list[str]) -> str:
-        """A weight that cannot be a row in its place leaves a filler there, and joins ``moved``."""
+    def _input_port(self, at: int, port: PortDesc, can_be_row: bool, late_rows: list[str]) -> str:
+        """A weight that cannot be a row in its place leaves a filler there, and joins ``late_rows``."""
         port_id, word = port.port_id, self.word(port.port_id)
         if port_id in self.fed:
             if self.fed[port_id]:  # a pill has no attributes
@@ -132,22 +141,22 @@ class _Layer:
             return port_element(word, port)
         if can_be_row:
             return self._row_port(word, at)
-        self.data.printed += f' input_{port_id}_row="{int(self.node.inputs[-1].port_id) + 1 + len(moved)}"'
-        moved.append(self._row_port(f"{port_id}_row", at))
+        self.data.printed += f' input_{port_id}_row="{int(self.node.inputs[-1].port_id) + 1 + len(late_rows)}"'
+        late_rows.append(self._row_port(f"{port_id}_row", at))
         return port_element(word, port, ' absent="true"')
 
     def _add_inputs(self) -> None:
         first_row, expected = _first_row(self.node.inputs), 0
-        moved: list[str] = []
+        late_rows: list[str] = []
         for at, port in enumerate(self.node.inputs):
             number = int(port.port_id)
             if number > expected:  # Netron names the inputs by position, so a gap needs fillers
                 self.inputs += [
                     f'<port id="{gap}" precision="UNSPECIFIED" absent="true"/>' for gap in range(expected, number)
                 ]
-            self.inputs.append(self._input_port(at, port, at >= first_row, moved))
+            self.inputs.append(self._input_port(at, port, at >= first_row, late_rows))
             expected = number + 1
-        self.inputs += moved
+        self.inputs += late_rows
 
     def _add_outputs(self) -> None:
         for port in self.node.outputs:
@@ -168,7 +177,9 @@ class _Layer:
 
     def _new_form(self) -> tuple[_Form, str]:
         """Return it with the elements of the bodies."""
-        node, data = self.node, self.data
+        node, data = self.node, Attributes(self.title)
+        self.data, self.rows = data, []
+        self.lean = self.file.lean and node.node_type != NESTING_TYPE and not self.words
         about_notes = data.add_notes(node.notes) if node.notes else ""
         about_bodies, bodies = self._add_bodies() if node.bodies else ("", "")
         if " " in data.layer_type and data.layer_type != node.node_type:  # for the side bar
@@ -188,18 +199,13 @@ class _Layer:
     def _kind(self) -> Hashable:
         """Return all that the form depends on."""
         node, fed = self.node, self.fed
-        ports = [
-            (
-                port.port_id,
-                port.precision,
-                tuple(port.shape),
-                fed.get(port.port_id),
-                port.constant and (port.constant.value,),
-            )
-            for port in (*node.inputs, *node.outputs)
-        ]
-        settings = tuple(node.notes.items()), tuple(node.attrs.items())
-        return self.data.layer_type, node.node_type, settings, len(node.inputs), *ports
+        kind: list[Hashable] = [self.title, node.node_type, len(node.inputs), len(node.notes), len(node.attrs)]
+        kind += node.notes.items()
+        kind += node.attrs.items()
+        for port in node.inputs + node.outputs:
+            value = port.constant and (port.constant.value,)
+            kind += port.port_id, port.precision, tuple(port.shape), fed.get(port.port_id), value
+        return tuple(kind)
 
     def _form(self) -> tuple[_Form, str]:
         if self.file.tags or self.node.bodies or self.inputs:
@@ -214,7 +220,7 @@ class _Layer:
             if constant := node.inputs[at].constant:
                 self._add_row(word, node.inputs[at], constant)
         self._add_outputs()
-        head, restore = layer_head(self.layer_id, node.name, self.data.layer_type, form.about)
+        head, restore = layer_head(self.layer_id, node.name, self.title, form.about)
         outputs = ports_element("output", self.outputs)
         return f"{head}<data{form.data}/>{restore}{form.restore}{form.inputs}{outputs}{bodies}</layer>\n"
 
@@ -229,7 +235,6 @@ class _Graph:
         self.words = {node.node_id: port_words(node) for node in graph.nodes if node.bodies}
         self.outer_words = port_words(owner) if owner else {}
         self.outer_inputs = {port.port_id for port in owner.inputs} if owner else set()
-        self.teller, self.needs_caption = first_teller(self.topology, file.titles)
         self.is_grouped = any(node.group for node in graph.nodes)
         self.aside = self._side_edges() if self.is_grouped else {}
         self.exits: dict[int, str] = {}  # the port map entry of each of the owner's outputs
@@ -238,10 +243,12 @@ class _Graph:
         homes, producers = self.homes, self.topology.producers
         # What stays inside a group that has no groups of its own plays no part.
         outer = {level for home in set(homes) for level in home.line[:-1]}
-        ends = [
-            at for at, home in enumerate(homes) if home in outer or any(homes[p] is not home for p in producers[at])
-        ]
-        links = [link for at in ends for link in self.topology.links_into(at)]
+        links = []
+        for at, home in enumerate(homes):
+            for producer in producers[at]:
+                if home in outer or homes[producer] is not home:
+                    links += self.topology.links_into(at)
+                    break
         aside: dict[Tensor, set[Box]] = {}
         for tensor, target in side_edges(self.nodes, links):
             aside.setdefault(tensor, set()).add(target)
@@ -249,7 +256,7 @@ class _Graph:
 
     def _add_edges(self, at: int, layer: _Layer) -> None:
         links = self.topology.incoming[at]
-        for link in sorted(links, key=lambda link: int(link.to_port)) if len(links) > 1 else links:
+        for link in sorted(links, key=_operand) if len(links) > 1 else links:
             origin = self.topology.position[link.from_node]
             producer = self.nodes[origin]
             source = str(origin), self.words[link.from_node][link.from_port] if producer.bodies else link.from_port
@@ -274,14 +281,12 @@ class _Graph:
 
     def content(self) -> list[str]:
         for at, node in enumerate(self.nodes):
-            title = header(node, self.file.titles, at == self.teller)
+            title = header(node, self.file.titles)
             layer = _Layer(self.file, node, str(at), self.homes[at], self.words.get(node.node_id), title)
             self._add_edges(at, layer)
             if self.owner is not None:
                 self._tie_to_owner(layer, self.owner)
             layer.level.layers.append(layer.text())
-        if self.needs_caption and self.owner is None:
-            self.levels.top.layers.insert(0, caption(self.file.titles))
         if self.is_grouped:
             self.levels.describe(group_totals(self.nodes), self.file.titles, self.file.tags)
         out: list[str] = []

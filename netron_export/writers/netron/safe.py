@@ -7,9 +7,9 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from netron_export.display.text import MAX_TEXT, clipped, escape_character
 from netron_export.graph.desc import UNRANKED, Dim
 from netron_export.graph.file_format import ABOUT_PORTS
+from netron_export.support.text import MAX_TEXT, clipped, escape_character
 
 # Netron throws on any other precision. It would show `u1` as boolean.
 PRECISIONS = {
@@ -23,10 +23,6 @@ PRECISIONS = {
 }
 
 HEADER_WIDTH = 21  # characters; Netron cuts the middle out of a longer header or title
-# These have a colour only under their plain names.
-COLOURED_LAYERS = frozenset(
-    "Convolution GroupConvolution BinaryConvolution Deconvolution FullyConnected Gather GRUCell LSTMCell".split()
-)
 
 # Netron shows the bytes of any .bin with the same stem; an offset past its end prevents that.
 NO_DATA = 'offset="9007199254740991" size="0"'

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from netron_export import ops
 from netron_export.display import labels
-from netron_export.display.text import clipped, visible
 from netron_export.graph import notes
 from netron_export.graph.desc import EdgeDesc, GraphDesc, output_index
 from netron_export.graph.topology import Topology
+from netron_export.support.text import clipped, visible
 from netron_export.writers.text.terminal import BOLD, DIM, Style
 
 _LONGEST_VALUE = 120
@@ -59,7 +59,9 @@ def _definition(topology: Topology, at: int, style: Style) -> str:
         for key, value in labels.attributes(node).items()
         if key != notes.STATUS
     ]
-    return "  ".join(filter(None, [f"%{at}", *style.node(node), visible(node.name), style.paint(" ".join(shown), DIM)]))
+    return "  ".join(
+        filter(None, [f"%{at}", *style.node(node), visible(node.name), style.coloured(" ".join(shown), DIM)])
+    )
 
 
 def _operand_label(topology: Topology, at: int, edge: EdgeDesc) -> str:
@@ -78,7 +80,7 @@ def _tree_lines(graph: GraphDesc, style: Style) -> Iterator[str]:
     while stack:
         start, indent, at, is_reference = stack.pop()
         if is_reference:
-            yield start + style.paint(f"see %{at}  {graph.nodes[at].name}", DIM)
+            yield start + style.coloured(f"see %{at}  {graph.nodes[at].name}", DIM)
             continue
         yield start + _definition(topology, at, style)
         operands = []
@@ -99,7 +101,7 @@ def _tree_lines(graph: GraphDesc, style: Style) -> Iterator[str]:
 def dataflow(graph: GraphDesc, style: Style, title: str | None = None) -> Iterator[str]:
     """Yield the tree of a graph, and then that of each function and body in it."""
     if not graph.nodes or any(node.node_type != ops.FUNCTION for node in graph.nodes):
-        yield style.paint(f"Dataflow of {title or graph.name}", BOLD)
+        yield style.coloured(f"Dataflow of {title or graph.name}", BOLD)
         yield from _tree_lines(graph, style)
         yield ""
     for node in graph.nodes:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from netron_export import ops
+from netron_export.display import labels
 from netron_export.display.metrics import METRICS, OWN_ERROR, USERS
 from netron_export.display.repeats import collapse
-from netron_export.display.text import counted, visible
 from netron_export.display.totals import Totals
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, Path, PortDesc
@@ -17,6 +17,7 @@ from netron_export.graph.dtypes import elements, type_text
 from netron_export.graph.groups import Kind, kind_of
 from netron_export.graph.numbers import whole_number
 from netron_export.graph.topology import Topology
+from netron_export.support.text import counted, visible
 from netron_export.writers.text.terminal import BOLD, CYAN, DIM, Style
 
 _JUST_AFTER = 2.0**-24
@@ -76,7 +77,7 @@ def _places(topology: Topology) -> tuple[list[float], set[int]]:
 
 
 def _node_entry(node: NodeDesc) -> _Entry:
-    entry = _Entry(node.name, node)
+    entry = _Entry(labels.shown_name(node), node)
     entry.result = node.outputs[0] if node.outputs else None
     entry.children = [_tree(label, body) for label, body in node.bodies.items()]
     entry.likeness = hash((
@@ -115,7 +116,7 @@ def _node_parts(node: NodeDesc, name: str, style: Style) -> list[str]:
     if notes.TIME in node.notes:
         extras.append(f"{whole_number(node.notes[notes.TIME]):,} us")
     extras += [metric.text(number, " ") for metric in (USERS, OWN_ERROR) if (number := metric.of(node)) is not None]
-    return [*style.node(node), *map(visible, extras), style.paint(name, DIM)]
+    return [*style.node(node), *map(visible, extras), style.coloured(name, DIM)]
 
 
 def _group_parts(totals: Totals, result: PortDesc | None, name: str, style: Style) -> list[str]:
@@ -128,10 +129,10 @@ def _group_parts(totals: Totals, result: PortDesc | None, name: str, style: Styl
     if totals.time:
         sizes.append(f"{totals.time:,} us")
     return [
-        style.paint(name, BOLD),
+        style.coloured(name, BOLD),
         style.status(totals.attributes().get(notes.STATUS, "")),
-        style.paint(type_text(result), CYAN) if result else "",
-        style.paint(", ".join([*sizes, *sorted(totals.backends)]), DIM),
+        style.coloured(type_text(result), CYAN) if result else "",
+        style.coloured(", ".join([*sizes, *sorted(totals.backends)]), DIM),
     ]
 
 

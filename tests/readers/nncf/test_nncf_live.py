@@ -39,7 +39,7 @@ def test_netron_draws_every_connection(quantized_graph, draw):
 def test_every_back_end_gets_colours_pills_and_weight_rows(quantized_graph, draw):
     picture = draw(quantized_graph)
     [convolution] = [node for node in picture.nodes if node["type"] == "Convolution"]
-    assert convolution["header"].endswith(" W8A8")  # the first layer says the commonest status
+    assert convolution["header"].endswith(" W8A8")
     assert rows(convolution)[0].endswith("[32,3,3,3]")
     assert convolution["attrs"]["_quantization"] == "W8A8"
     assert {node["colour"] for node in picture.nodes if node["type"] in ("ReLU", "Gelu")} == {"Activation"}
@@ -116,7 +116,7 @@ def test_same_bytes_in_every_process(tmp_path):
     model = zoo.saved(zoo.demo_int8(), tmp_path)
     first, second = (subprocess.check_output([sys.executable, "-c", script, model], cwd=ROOT) for _ in range(2))
     assert first == second
-    assert b'netron_export="2"' in first
+    assert b'netron_export="3"' in first
 
 
 def test_unusable_sources_are_named():

@@ -123,7 +123,7 @@ MIX_UPS = {
     "broken XML": CLEAN.replace("</layer>", "</oops>", 1),
     "Save it as UTF-8": CLEAN.encode("cp1252"),
     "unknown encoding": declared("klingon"),
-    "format version 3.*Upgrade": '<net netron_export="3"><anything/></net>',
+    "format version 99.*Upgrade": '<net netron_export="99"><anything/></net>',
     "export is damaged": '<net netron_export="1"><layers><layer id="x"/></layers></net>',
     "entities": f'<!DOCTYPE net [<!ENTITY e0 "ha">{ENTITIES}]><net name="&e10;"><layers/></net>',
     "entities, which are never": '<!DOCTYPE net [<!ENTITY e SYSTEM "model.bin">]><net><layers>&e;</layers></net>',

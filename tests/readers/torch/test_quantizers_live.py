@@ -189,7 +189,9 @@ def test_planned_memory_hides_no_weight():
 @pytest.mark.parametrize("layer", [nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell])
 def test_recurrent_layer_has_a_status(layer, tmp_path):
     model = layer(128, 4)
-    assert facts(saved(torch.export.export(model, (ROWS,)), tmp_path)) == ({"float": 1}, parameters(model))
+    # PyTorch 2.9 exports a whole RNN only in strict mode: the other refuses the layer's own list of weights.
+    program = torch.export.export(model, (ROWS,), strict=torch.__version__ < "2.10")
+    assert facts(saved(program, tmp_path)) == ({"float": 1}, parameters(model))
 
 
 def integers(*shape, dtype=torch.int8):

@@ -11,8 +11,9 @@ import pytest
 
 from netron_export import ExportError, blame, save, summarize
 from tests import onnx_zoo, torch_zoo, zoo
+from tests.accuracy import apart, judging
 from tests.netron.browser import box
-from tests.page.test_page_live import opened
+from tests.writers.html.test_page_live import opened
 
 WIDTH = 32
 DATA = [{"x": x} for x in np.random.default_rng(1).normal(size=(16, 4, WIDTH)).astype(np.float32)]
@@ -42,9 +43,7 @@ def in_openvino(model):
 
 def run(model, sample):
     if isinstance(model, ov.Model):
-        return ov.compile_model(
-            model, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
-        )(sample)[0]
+        return apart.run_exactly(model, [sample])[0][0]
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, sample)[0]
 
 
@@ -212,7 +211,7 @@ def pair():
         (lambda model, quantized: (with_state(), quantized, DATA), "not twins"),
         (lambda model, quantized: (in_openvino(planted(5)), quantized, DATA), "weights are unrelated"),
         (lambda model, quantized: (planted(), quantized, DATA), "OpenVINO's and the other ONNX"),
-        (lambda model, quantized: (torch_zoo.module(), quantized, DATA), "openvino.convert_model"),
+        (lambda model, quantized: (torch_zoo.module(), quantized, DATA), "OpenVINO's and the other PyTorch's"),
     ],
 )
 def test_bad_input_gets_one_line(change, cause, pair):
@@ -253,11 +252,11 @@ def test_reading_inner_tensors_does_not_spoil_the_figures(outlier):
     model, data = zoo.build_model(outlier=outlier), zoo.calibration_data()
     quantized = zoo.quantize(model)
     found = blame(model, quantized, data)
-    programs = [ov.compile_model(one, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}) for one in (model, quantized)]
-    plain, rounded = (np.array([program(sample)[0] for sample in data.get_data()]) for program in programs)
-    truth = 10 * np.log10((plain**2).sum() / ((plain - rounded) ** 2).sum())
-    assert found.to_dict()["deployed_db"] == pytest.approx(truth, abs=1)
-    assert found.to_dict()["output_db"] > truth - 1
+    samples = list(data.get_data())
+    expected = apart.run_exactly(model, samples)
+    for key, run_model in ("output_db", apart.run_exactly), ("deployed_db", apart.run_with_defaults):
+        actual = run_model(quantized, samples)
+        assert judging.agree(found.to_dict()[key], actual and apart.decibels(expected, actual))
     assert {layer["name"]: layer["total_db"] for layer in found.layers}["blocks.0.mlp.fc1"] > 20
     assert outlier == 1 or found.layers[0]["name"] == "blocks.1.mlp.fc2"
 

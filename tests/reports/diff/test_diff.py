@@ -1,11 +1,14 @@
 import copy
+import io
 import random
 import re
+import sys
 
 import pytest
 
-from netron_export import EdgeDesc, NodeDesc, PortDesc, diff, load
+from netron_export import EdgeDesc, NodeDesc, PortDesc, diff, load, summarize
 from tests import saved
+from tests.conftest import ROOT
 from tests.graphs import Sketch, assert_no_cycle, chain, named, stack
 
 
@@ -108,7 +111,10 @@ def test_picture_marks_added_and_removed_layers_in_their_modules(draw):
         after, next(edge for edge in after.edges if edge.from_node == named(after, "blocks.0.mlp.act").node_id)
     )
     picture = draw(diff(saved.DEMO, after).to_graph())
-    assert (picture["blocks[0]"]["title"], picture["inserted"]["header"]) == ("* blocks[0] added", "+ inserted ReLU")
+    assert (picture["blocks[0]"]["title"], picture["inserted"]["header"]) == (
+        "* blocks[0] 1\u00d7 added",
+        "+ inserted ReLU",
+    )
     assert_no_cycle(picture)
     assert draw(diff(after, saved.DEMO).to_graph()).connections()["blocks.0.mlp.act", "inserted"] == 1
 
@@ -116,3 +122,20 @@ def test_picture_marks_added_and_removed_layers_in_their_modules(draw):
 def test_failed_assertion_gives_the_reason():
     with pytest.raises(AssertionError, match="6 layers: float → W8A8"):
         assert not diff(saved.DEMO, saved.DEMO_INT8)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_report_prints_on_a_console_without_arrows(encoding, monkeypatch):
+    renamed = editable(saved.DEMO_INT8)
+    next(node for node in renamed.nodes if node.type == "Convolution").name = "卷积"
+    console = io.TextIOWrapper(io.BytesIO(), encoding)
+    monkeypatch.setattr(sys, "stdout", console)
+    print(diff(saved.DEMO, renamed), repr(diff(saved.DEMO, renamed)), summarize(renamed), flush=True)
+    assert b"float -> W8A8" in console.buffer.getvalue()
+
+
+def test_export_of_an_older_format_says_what_was_not_compared():
+    changes = diff(ROOT / "tests" / "fixtures" / "demo_int8_format_2.xml", saved.DEMO_INT8)
+    assert not changes
+    assert "format version 2" in str(changes) and "format version 2" in changes.to_dict()["not_compared"][0]
+    assert str(diff(saved.DEMO_INT8, saved.DEMO_INT8)) == "No difference"

@@ -20,6 +20,14 @@ def titles(level):
     return [node["title"] for node in level.nodes if node["body"]]
 
 
+def convolutions(precisions):
+    add = Sketch()
+    x = add("x", "Parameter")
+    for number, precision in enumerate(precisions):
+        x = add(f"conv{number}", "Convolution", x, add("w", "Const", precision=precision, shape=(8, 8)))
+    return add.end(x)
+
+
 def side_edges(path):
     return len(ET.parse(path).findall(".//side_edges/edge"))
 
@@ -40,19 +48,9 @@ def test_float_model_has_plain_headers(draw):
     assert all(" " not in node["header"] for node in draw(saved.DEMO).nodes)
 
 
-@pytest.mark.parametrize("prelude", [0, 20])
-def test_convolution_keeps_its_colour_unless_it_is_the_first_or_an_exception(prelude, draw):
-    add = Sketch()
-    x = add("x", "Parameter")
-    for number in range(prelude):
-        x = add(f"relu{number}", "ReLU", x)
-    for number, precision in enumerate(["i8", "i8", "f32", "i8"]):
-        x = add(f"conv{number}", "Convolution", x, add("w", "Const", precision=precision, shape=(8, 8)))
-    picture = draw(add.end(x))
-    assert [(node["header"], node["colour"]) for node in picture.nodes[prelude:-1]] == [
-        ("Convolution W8", None), ("Convolution", "Layer"), ("Convolution float", None), ("Convolution", "Layer"),
-    ]  # fmt: skip
-    assert ("mostly W8" in [node["type"] for node in picture.all]) == bool(prelude)
+def test_each_convolution_of_a_flat_model_says_its_status(draw):
+    picture = draw(convolutions(["i8", "i8", "f32", "i8"]))
+    assert headers(picture)[:-1] == ["Convolution W8", "Convolution W8", "Convolution float", "Convolution W8"]
 
 
 def test_operation_without_weights_says_its_status(draw):
@@ -111,11 +109,11 @@ def test_decoder_that_reads_its_caches_length_has_one_box_for_each_layer(draw, e
 
 def test_picture_of_a_diff_keeps_the_modules_and_says_each_change(draw):
     picture = draw(diff(masked_stack(MIXED), masked_stack(["i4", "i4", *MIXED[2:]])).to_graph())
-    assert titles(picture)[:3] == ["layers[0] W4", "* layers[1] W8→W4", "layers[2] W4+float"]
+    assert titles(picture)[:3] == ["layers[0] W4", "* layers[1] 1\u00d7 W8→W4", "layers[2] W4+float"]
     assert headers(picture.groups["layers[1]"])[:2] == ["q_proj W4", "* down_proj W8→W4"]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_file_of_each_format_version_equals_its_model(version):
     """Each fixture was written by the first release of its version. Never write one anew."""
     assert not diff(ROOT / "tests" / "fixtures" / f"demo_int8_format_{version}.xml", saved.DEMO_INT8)

@@ -75,7 +75,7 @@ def test_quiet_when_the_reader_leaves(tmp_path):
 def test_progress_shows_on_a_terminal_only():
     arguments = [
         "-c",
-        "import time\nfrom netron_export import progress as p\nwith p.shown(): p.report('reading', 0.5); time.sleep(2)",
+        "import time\nfrom netron_export.support import progress as p\nwith p.shown(): p.report('reading', 0.5); time.sleep(2)",
     ]
     assert "\rreading 50%" in on_a_terminal(arguments, "stderr")
     assert subprocess.run([sys.executable, *arguments], capture_output=True).stderr == b""

@@ -1,0 +1,61 @@
+"""The programs that measuring runs: each whole model with its inner tensors, and the quantized layers on their own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from netron_export.accuracy.rescaling import Rescaling
+from netron_export.accuracy.twins import HALVES, Twins
+from netron_export.running.base import Array, Program, Runtime, Side, Tensor, Value, Workbench
+
+
+class Pair(NamedTuple):
+    """A float model and its quantized twin, ready to be run."""
+
+    runtime: Runtime
+    twins: Twins
+    rescaling: Rescaling
+
+
+def converted(bench: Workbench, value: Value, given: str, wanted: str) -> Value:
+    """Cast a tensor of one model for the other, where one of the two has it in 16 bits."""
+    floats = "f32", "f64", *HALVES
+    if given == wanted or given not in floats or wanted not in floats:
+        return value
+    return bench.cast(value, wanted)
+
+
+def whole_model(runtime: Runtime, side: Side, tensors: Iterable[Tensor]) -> Program[Tensor]:
+    bench = runtime.workbench()
+    return bench.compile(side, {tensor: bench.output(side, tensor) for tensor in tensors})
+
+
+class LayersAlone(NamedTuple):
+    """All quantized layers side by side, each on the float model's tensors."""
+
+    program: Program[Tensor] | None
+    inputs: dict[str, Tensor]
+
+    def __call__(self, float_tensors: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
+        if self.program is None:
+            return {}
+        return self.program({name: float_tensors[tensor] for name, tensor in self.inputs.items()})
+
+
+def layers_alone(pair: Pair, numbers: Iterable[int] | None = None) -> LayersAlone:
+    twins, side = pair.twins, Side.QUANTIZED
+    layers = twins.layers if numbers is None else [twins.layers[number] for number in numbers]
+    if not layers:
+        return LayersAlone(None, {})
+    bench, inputs = pair.runtime.workbench(), {}
+    for edge in dict.fromkeys(edge for layer in layers for edge in twins.entries_of(side, layer)):
+        name, precision = f"tensor/{edge.tensor.node}/{edge.tensor.output}", twins.quantized.precision(edge.tensor)
+        inputs[name] = twins.counterpart(side, edge.tensor)
+        value = bench.new_input(name, Side.ORIGINAL, inputs[name])
+        value = converted(bench, value, twins.original.precision(inputs[name]), precision)
+        if (factors := pair.rescaling.of_input.get(edge.target)) is not None:
+            value = bench.scaled(value, factors, precision)
+        bench.feed(side, edge.target, edge.port_id, value)
+    results = {layer.judged_at[side]: bench.output(side, layer.judged_at[side]) for layer in layers}
+    return LayersAlone(bench.compile(None, results), inputs)

@@ -1,0 +1,109 @@
+"""The command ``blame``: its checks before the long run, the repaired file, and the threshold."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import netron_export
+from netron_export.errors import ExportError, first_line
+from netron_export.readers.folders import model_file
+from netron_export.reports.blame.report import Blame, bought, checked_count, is_worse
+from netron_export.reports.summary.precision_map import precision_maps
+from netron_export.support.sizes import bytes_in
+from netron_export.support.text import counted, size_text, visible
+
+
+def _check_target(args: Namespace) -> None:
+    from netron_export.running.samples import sample_files
+    from netron_export.running.saving import check_target, files_of
+
+    inputs = sample_files(args.data)
+    for model in filter(None, (args.original, args.quantized, args.fallback)):
+        inputs += files_of(model_file(Path(model)))
+    check_target(Path(args.repaired), model_file(Path(args.quantized)), inputs)
+
+
+def _check_threshold(threshold: float, metric: str) -> None:
+    if not math.isfinite(threshold):
+        raise ExportError(f"--threshold is {threshold}. Give a value in the metric, such as 30 for db or 0.05 for kl.")
+    if metric in ("top1", "cosine") and threshold > 1:
+        raise ExportError(f"--threshold is {threshold:g}, but {metric} is 1 at best. Give a value such as 0.95.")
+
+
+def check_flags(args: Namespace) -> None:
+    for count in args.count, args.ignored_scope:
+        checked_count(count or 0)
+    if args.size is not None:
+        bytes_in(args.size)
+    if args.threshold is not None:
+        _check_threshold(args.threshold, args.metric)
+    if args.count is not None and args.size is not None:
+        raise ExportError("both --count and --size are given. Give one of them.")
+    if args.repaired is not None:
+        _check_target(args)
+    elif args.count is not None:
+        raise ExportError("--count says how many layers --repaired takes. Add --repaired FILE.")
+    elif args.size is not None:
+        raise ExportError("--size says how large the model of --repaired may be. Add --repaired FILE.")
+
+
+def _module(name: str) -> ModuleType:
+    """A file is loaded by its path, since it may be called as an installed module is. It may import its neighbours."""
+    sys.path.append(str(Path(name).parent.absolute()))
+    if not name.endswith(".py"):
+        return importlib.import_module(name)
+    loader = SourceFileLoader("netron_export_users_metric", name)
+    module = sys.modules[loader.name] = ModuleType(loader.name)
+    module.__file__ = name
+    loader.exec_module(module)
+    return module
+
+
+def metric_named(name: str) -> Any:
+    """``FILE.py:NAME`` and ``module:NAME`` are the user's own."""
+    if ":" not in name:
+        return name
+    module, _, attribute = name.rpartition(":")
+    try:
+        function = getattr(_module(module), attribute, None)
+    except (Exception, SystemExit) as error:  # a script's own exit code must not pass for a verdict
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise ExportError(f"--metric: {module} does not load ({cause}). Name a function as FILE.py:NAME.") from error
+    if not callable(function):
+        raise ExportError(f"--metric: {module} has no function {attribute!r}. Name one as FILE.py:NAME.")
+    return function
+
+
+def write_repaired(report: Blame, args: Namespace) -> list[str]:
+    """Return the lines that show where a size was spent."""
+    from netron_export.running.saving import save_model
+
+    if args.size is None:
+        model, spent = report.repaired(args.count), ""
+    else:
+        model, count, size = bought(report, args.size)
+        spent = f", with {counted(count, 'layer')} repaired and {size_text(size)} of weights"
+    save_model(model, Path(args.repaired))
+    print(f"wrote {visible(args.repaired)}{spent}", file=sys.stderr)
+    if args.format != "text" or (args.size is None and args.fallback is None):
+        return []
+    return [f"\n{one.table().text()}" for one in precision_maps(netron_export.summarize(model)._layers)]
+
+
+def holds_threshold(reports: Mapping[str, Blame], threshold: float) -> bool:
+    holds = True
+    for name, report in reports.items():
+        if is_worse(report, threshold):
+            metric, holds = report.to_dict()["metric"], False
+            value = "NaN" if metric["value"] is None else f"{metric['value']:g}"
+            line = f"{name} is worse than the threshold: {metric['name']} is {value}, and the limit {threshold:g}"
+            print(visible(line), file=sys.stderr)
+    return holds

@@ -1,0 +1,207 @@
+"""What each command does. It returns whether all is well, and something that prints the answer."""
+
+from __future__ import annotations
+
+import io
+import sys
+import threading
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import netron_export
+from netron_export import readers
+from netron_export.cli.arguments import parse, take_command
+from netron_export.errors import ExportError
+from netron_export.pipeline import export
+from netron_export.pipeline.models import each, models_of
+from netron_export.pipeline.options import View, analysed
+from netron_export.pipeline.work import bulk_work
+from netron_export.readers.folders import Models
+from netron_export.support import output, progress
+from netron_export.support.text import size_text, visible
+from netron_export.viewers import showing
+from netron_export.writers import check_depth
+from netron_export.writers.text.terminal import can_show, style_for
+
+# Each command imports its own reports, which would double the time that an export takes to start.
+if TYPE_CHECKING:
+    from netron_export.reports.base import Report
+    from netron_export.reports.blame.report import Blame
+    from netron_export.reports.diff.report import Diff
+
+
+class Answer(NamedTuple):
+    lines: Iterable[str] = ()
+    is_well: bool = True
+
+
+def _view(args: Namespace) -> View:
+    return View(args.group, not args.no_fold, args.fq_params, args.only, args.around, args.hops)
+
+
+def _source(args: Namespace) -> Models:
+    from netron_export.pipeline.profiles import profiled
+
+    models = models_of(args.model)
+    return profiled(models, args.data) if args.profile else models
+
+
+def _export(args: Namespace) -> Answer:
+    models, path = models_of(args.model), args.output
+    if path is None:
+        path = export.default_path(models, args.format or "netron")
+    view = _view(args)
+    with progress.shown():
+        if args.profile:
+            export.refuse_overwrite(models, path)
+            check_depth(args.depth, export.format_for(export.path_text(path), args.format, models))
+            models = _source(args)
+        written = export.export(models, path, view, args.format, depth=args.depth)
+    if written.path in output.STANDARD_OUTPUT or sys.__stdout__ is None:
+        return Answer()
+    return Answer([f"wrote {visible(written.path)} ({size_text(written.size)})"])
+
+
+def _show(args: Namespace) -> Answer:
+    with progress.shown():
+        graphs = showing.prepared(_source(args), _view(args), args.viewer)
+    done = showing.open_in_browser(graphs, args.viewer, args.reuse_server, " (Ctrl-C to stop)")
+    # Our own server stays, so that the page can be reloaded.
+    showing.wait_for(done if args.reuse_server else threading.Event())
+    return Answer()
+
+
+def _under_names(parts: Models, heading: str) -> Iterator[str]:
+    for name, lines in parts.items():
+        if parts.is_several:
+            yield heading.format(visible(name))
+        yield from lines
+
+
+def _tree(args: Namespace) -> Answer:
+    from netron_export.writers.text import views
+
+    check_depth(args.depth, "text")
+    with bulk_work(), progress.shown():
+        graphs, style = export.viewed(models_of(args.model), _view(args), "text"), style_for(sys.stdout)
+        parts = each(graphs, lambda graph: list(views.lines(graph, args.view, args.depth, style)))
+    return Answer(_under_names(parts, "== {} =="))
+
+
+def _printed(report: Report, args: Namespace) -> list[str]:
+    if getattr(args, "output", None) in output.STANDARD_OUTPUT:
+        return []
+    text = {"text": report.__str__, "markdown": report.to_markdown, "json": report.to_json}[args.format]()
+    return [text if can_show(sys.stdout, "→") else text.replace("→", "->")]
+
+
+def _ignored_scopes(args: Namespace) -> Iterator[str]:
+    from netron_export.reports.summary.ignored import ignorable_names, ignored_scope_code
+
+    def code(model: object) -> list[str]:
+        return [ignored_scope_code(ignorable_names(analysed(readers.read(model)), args.ignored_scope))]
+
+    return _under_names(each(models_of(args.model), code), "# {}")
+
+
+def _tell_left_out(*sources: Models) -> None:
+    """Standard output may be code or JSON, so this goes beside it."""
+    from netron_export.readers.left_out import left_out_of
+
+    for models in sources:
+        for remark in left_out_of(models).remarks:
+            print(visible(remark), file=sys.stderr)
+
+
+def _summary(args: Namespace) -> Answer:
+    if args.profile and args.ignored_scope is not None:
+        raise ExportError("--ignored-scope names a model's layers, and --profile gives kernels. Give one of them.")
+    with progress.shown(), bulk_work():
+        if args.ignored_scope is not None:
+            answer = Answer(_ignored_scopes(args))
+        else:
+            answer = Answer(_printed(netron_export.summarize(_source(args)), args))
+    _tell_left_out(models_of(args.model))
+    return answer
+
+
+def _check(args: Namespace) -> Answer:
+    with progress.shown():
+        verdict = netron_export.check(
+            args.model,
+            no_float=args.no_float,
+            allow=args.allow or (),
+            expect=args.expect,
+            max_weights=args.max_weights,
+            forbid=args.forbid or (),
+            static_shapes=args.static_shapes,
+            delegated=args.delegated,
+        )
+    return Answer(_printed(verdict, args), verdict.passed)
+
+
+def _check_picture(path: str | None, *sources: Models) -> None:
+    """Refuse a picture that cannot be written before the work, not after it."""
+    if path is None:
+        return
+    for models in sources:
+        export.refuse_overwrite(models, path)
+    export.format_for(export.path_text(path), None, max(sources, key=len))
+
+
+def _draw(report: Blame | Diff, path: str | None, title: str | None = None) -> None:
+    # The exit code tells of a difference also if the reader of the picture has left.
+    with suppress(BrokenPipeError):
+        if path is not None:
+            name = title if path.lower().endswith((".html", ".htm")) else None
+            export.export(report, path, View(), None, name=name)
+
+
+def _diff(args: Namespace) -> Answer:
+    before, after = models_of(args.before), models_of(args.after)
+    _check_picture(args.output, before, after)
+    with progress.shown():
+        report = netron_export.diff(
+            before, after, only_quantization=args.only_quantization, profile=args.profile, data=args.data
+        )
+        _draw(report, args.output, f"{Path(args.before).stem} → {Path(args.after).stem}")
+    _tell_left_out(before, after)
+    return Answer(_printed(report, args), not report)
+
+
+def _blame(args: Namespace) -> Answer:
+    from netron_export.cli import blame as blaming
+    from netron_export.reports.blame.report import for_a_shell, repair_code
+
+    blaming.check_flags(args)
+    original, quantized = models_of(args.original), models_of(args.quantized)
+    _check_picture(args.output, original, quantized)
+    metric = blaming.metric_named(args.metric)
+    report = netron_export.blame(original, quantized, args.data, metric=metric, fallback=args.fallback)
+    reports = Models("", getattr(report, "models", {"the model": report}), is_several=hasattr(report, "models"))
+    for one in reports.values():
+        for_a_shell(one, by_size=args.size is not None)
+    _draw(report, args.output)
+    spent = [] if args.repaired is None else blaming.write_repaired(report, args)
+    is_well = args.threshold is None or blaming.holds_threshold(reports, args.threshold)
+    if args.ignored_scope is None:
+        return Answer([*_printed(report, args), *spent], is_well)
+    return Answer(_under_names(each(reports, lambda one: [repair_code(one, args.ignored_scope)]), "# {}"), is_well)
+
+
+_RUN: dict[str | None, Callable[[Namespace], Answer]] = {
+    None: _export, "show": _show, "tree": _tree, "summary": _summary, "diff": _diff, "check": _check, "blame": _blame,
+}  # fmt: skip
+
+
+def run(words: list[str]) -> Answer:
+    command = take_command(words)
+    try:
+        with redirect_stdout(io.StringIO()) as printed:  # argparse would ignore a write that fails
+            args = parse(command, words)
+    except SystemExit:  # after the help or the version
+        return Answer(printed.getvalue().splitlines())
+    return _RUN[command](args)

@@ -1,0 +1,1 @@
+"""Tells which operation of one graph is which of another, whatever their counters and quantizers."""

@@ -1,0 +1,1 @@
+"""ExecuTorch's ``.pte`` files, read without PyTorch and without their weights."""

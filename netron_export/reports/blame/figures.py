@@ -1,0 +1,36 @@
+"""Numbers of ``blame`` as text."""
+
+from __future__ import annotations
+
+import math
+
+from netron_export.accuracy.findings import Blamed
+from netron_export.display import labels, metrics
+from netron_export.graph.desc import NodeDesc
+
+NO_NUMBER_DB = -200
+
+
+def db_text(db: float | None) -> str:
+    if db is None:
+        return "unknown"
+    return "NaN" if db <= NO_NUMBER_DB else metrics.OWN_ERROR.text(round(db, 1) + 0.0, " ")  # no "-0.0"
+
+
+def value_text(metric: str, value: float) -> str:
+    if metric == "db":
+        return db_text(value)
+    if not math.isfinite(value):
+        return "NaN"
+    if metric == "top1":
+        return f"{value:.1%}"
+    return f"{value:.4f}" if metric == "cosine" else f"{value:.3g}"
+
+
+def named_value(metric: str, value: float) -> str:
+    """Decibels have their unit, and the others need their name."""
+    return value_text(metric, value) if metric == "db" else f"{metric} {value_text(metric, value)}"
+
+
+def layer_label(layer: Blamed) -> str:
+    return layer.label or labels.module_name(NodeDesc("", layer.name, ""))

@@ -1,0 +1,108 @@
+"""Times an ONNX model with ONNX Runtime on the CPU."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from netron_export import readers
+from netron_export.errors import ExportError, first_line
+from netron_export.graph import notes
+from netron_export.graph.desc import walk
+from netron_export.graph.dtypes import is_float
+from netron_export.readers.onnx.kernels import nodes_of, read_kernels
+from netron_export.running.base import Model
+from netron_export.running.onnx_session import onnx, runtime
+from netron_export.running.onnxruntime import LARGEST_MODEL, described_inputs, own_copy
+from netron_export.running.profiling import Kernels
+from netron_export.running.samples import Sample
+from netron_export.support.text import unique
+
+_WARM_UPS = 2
+_MOST_COUNTED_RUNS = 2  # in a turn. Each writes about a kilobyte for each kernel
+_LARGEST_INLINE_BYTES = 65536  # zero points stay where the reader looks
+
+
+def _name_nodes(model: Model) -> None:
+    """The profile knows a kernel by its name alone."""
+    taken: dict[str, int] = {}
+    for node in nodes_of(model.graph):
+        node.name = unique(node.name or next(iter(node.output), "") or node.op_type, taken, "{}_{}")
+
+
+def _options() -> Any:
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    # Threads that spin after their own run would slow the session whose turn it is.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+class OnnxTimer:
+    def __init__(self, model: Model, folder: Path) -> None:
+        self.model, self.folder = model, folder
+        self.source, self.inputs = readers.read(model), described_inputs(model)
+        self.sample: Sample = {}
+
+    def _counting_options(self) -> Any:
+        options = _options()
+        options.enable_profiling, options.profile_file_prefix = True, str(self.folder / "profile")
+        options.optimized_model_filepath = str(self.folder / "kernels.onnx")
+        prefix = "session.optimized_model_external_initializers"
+        options.add_session_config_entry(f"{prefix}_file_name", "kernels.data")
+        options.add_session_config_entry(f"{prefix}_min_size_in_bytes", str(_LARGEST_INLINE_BYTES))
+        return options
+
+    def _saved(self) -> str:
+        path = str(self.folder / "model.onnx")
+        is_large = sum(len(tensor.raw_data) for tensor in self.model.graph.initializer) > LARGEST_MODEL // 2
+        try:
+            onnx.save_model(self.model, path, save_as_external_data=is_large, location="model.data")
+        except OSError as error:
+            raise ExportError(f"{path}: {error.strerror}. Free space there, or set TMPDIR.") from error
+        return path
+
+    def warm_up(self, sample: Sample) -> None:
+        self.sample, path = sample, self._saved()
+        try:
+            self.plain = runtime.InferenceSession(path, _options(), ["CPUExecutionProvider"])
+            for _ in range(_WARM_UPS):
+                self.run()
+            self.counted = runtime.InferenceSession(path, self._counting_options(), ["CPUExecutionProvider"])
+            self.count(_WARM_UPS)
+        except Exception as error:  # its errors have no common base
+            raise ExportError(
+                f"ONNX Runtime cannot run the model ({first_line(error)}). "
+                "Check that it runs on the CPU, and give a sample that it takes with --data or data=."
+            ) from error
+
+    def run(self) -> float:
+        start = time.perf_counter()
+        self.plain.run(None, self.sample)
+        return time.perf_counter() - start
+
+    def count(self, runs: int) -> None:
+        for _ in range(min(runs, _MOST_COUNTED_RUNS)):
+            self.counted.run(None, self.sample)
+
+    def kernels(self) -> Kernels:
+        events = json.loads(Path(self.counted.end_profiling()).read_text("utf-8", "replace"), strict=False)
+        optimized = onnx.load(self.folder / "kernels.onnx", load_external_data=False)
+        graph = read_kernels(optimized, self.model, events, _WARM_UPS)
+        floats: Counter[str] = Counter()
+        for node in walk(graph):
+            if is_float(precision := node.notes.get(notes.PRECISION, "")):
+                floats[precision] += int(node.notes[notes.TIME])
+        precision = max(floats, key=floats.__getitem__, default="f32")
+        return Kernels(graph, f"ONNX Runtime {runtime.__version__}", "CPU", precision)
+
+
+def load(source: Model | Path, folder: Path) -> OnnxTimer:
+    model = own_copy(source)
+    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in model.graph.initializer):
+        raise ExportError("the ModelProto was loaded without its weights. Pass the path of its file.")
+    _name_nodes(model)
+    return OnnxTimer(model, folder)
