@@ -53,9 +53,7 @@ class _Programs(NamedTuple):
         rounded, errors = self.alone(reference), {}
         for number in numbers:
             layer = self.pair.twins.layers[number]
-            result = rounded[layer.judged_at[Side.QUANTIZED]]
-            if (factors := self.pair.rescaling.of_output.get(layer.nodes[Side.QUANTIZED])) is not None:
-                result = result / factors
+            result = self.pair.rescaling.result_of(layer, rounded)
             errors[number] = _error(reference[layer.judged_at[Side.ORIGINAL]], result)
         return errors
 

@@ -72,9 +72,7 @@ def _add_layers(
 ) -> None:
     for layer, error in zip(pair.twins.layers, errors, strict=True):
         if error is not None:
-            result = actual[layer.judged_at[Side.QUANTIZED]]
-            factors = pair.rescaling.of_output.get(layer.nodes[Side.QUANTIZED])
-            error.add(expected, result if factors is None else result / factors)
+            error.add(expected, pair.rescaling.result_of(layer, actual))
 
 
 def has_room(kept: list[Kept], new: Kept) -> bool:

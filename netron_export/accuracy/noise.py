@@ -23,6 +23,11 @@ def decibels(noise_ratio: float) -> float:
     return max(-EXACT_DB, min(EXACT_DB, -10 * math.log10(noise_ratio)))
 
 
+def median_channel(sizes: Array) -> float:
+    """Return the size of an ordinary channel. Those that are all zeros do not count."""
+    return float(np.quantile(sizes[sizes > 0], 0.5, method="lower"))
+
+
 def _energies(table: Array) -> Array:
     """Return the sum of squares for each place on the middle one of three axes."""
     energies = np.einsum("acb,acb->c", table, table)
@@ -96,6 +101,6 @@ class ChannelNoise:
         plain = self.whole.ratio
         if self.signals is None or not self.is_regular or not self.whole.signal or math.isinf(plain):
             return plain
-        largest = _LARGEST_CHANNEL * np.quantile(self.signals[self.signals > 0], 0.5, method="lower")
+        largest = _LARGEST_CHANNEL * median_channel(self.signals)
         shares = largest / np.maximum(self.signals, largest)
         return max(plain, float((self.noises * shares).sum() / (self.signals * shares).sum()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from netron_export.accuracy.pairing import Edge
 from netron_export.accuracy.rescaling import Rescaling
 from netron_export.accuracy.twins import HALVES, Twins
 from netron_export.running.base import Array, Program, Runtime, Side, Tensor, Value, Workbench
@@ -43,19 +44,32 @@ class LayersAlone(NamedTuple):
         return self.program({name: float_tensors[tensor] for name, tensor in self.inputs.items()})
 
 
+def feed_from_float(
+    bench: Workbench, twins: Twins, edges: Iterable[Edge], scales: Mapping[int, Array]
+) -> dict[str, Tensor]:
+    """Feed these edges of the quantized model from new inputs, and return the float model's tensor for each input.
+
+    ``scales`` has, by node, the factors with which it expects its input.
+    """
+    inputs = {}
+    for edge in dict.fromkeys(edges):
+        name, precision = f"tensor/{edge.tensor.node}/{edge.tensor.output}", twins.quantized.precision(edge.tensor)
+        inputs[name] = twins.counterpart(Side.QUANTIZED, edge.tensor)
+        value = bench.new_input(name, Side.ORIGINAL, inputs[name])
+        value = converted(bench, value, twins.original.precision(inputs[name]), precision)
+        if (factors := scales.get(edge.target)) is not None:
+            value = bench.scaled(value, factors, precision)
+        bench.feed(Side.QUANTIZED, edge.target, edge.port_id, value)
+    return inputs
+
+
 def layers_alone(pair: Pair, numbers: Iterable[int] | None = None) -> LayersAlone:
     twins, side = pair.twins, Side.QUANTIZED
     layers = twins.layers if numbers is None else [twins.layers[number] for number in numbers]
     if not layers:
         return LayersAlone(None, {})
-    bench, inputs = pair.runtime.workbench(), {}
-    for edge in dict.fromkeys(edge for layer in layers for edge in twins.entries_of(side, layer)):
-        name, precision = f"tensor/{edge.tensor.node}/{edge.tensor.output}", twins.quantized.precision(edge.tensor)
-        inputs[name] = twins.counterpart(side, edge.tensor)
-        value = bench.new_input(name, Side.ORIGINAL, inputs[name])
-        value = converted(bench, value, twins.original.precision(inputs[name]), precision)
-        if (factors := pair.rescaling.of_input.get(edge.target)) is not None:
-            value = bench.scaled(value, factors, precision)
-        bench.feed(side, edge.target, edge.port_id, value)
+    bench = pair.runtime.workbench()
+    entries = [edge for layer in layers for edge in twins.entries_of(side, layer)]
+    inputs = feed_from_float(bench, twins, entries, pair.rescaling.of_input)
     results = {layer.judged_at[side]: bench.output(side, layer.judged_at[side]) for layer in layers}
     return LayersAlone(bench.compile(None, results), inputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from netron_export import ops
@@ -10,7 +10,7 @@ from netron_export.accuracy.noise import np
 from netron_export.accuracy.twins import Layer, Twins
 from netron_export.accuracy.weights import weight_matrix
 from netron_export.graph.desc import NodeDesc
-from netron_export.running.base import Array, Runtime, Side, Workbench
+from netron_export.running.base import Array, Runtime, Side, Tensor, Workbench
 from netron_export.support import progress
 
 _LEAST_SPREAD = 0.01  # of the scales' logarithms, below which they are rounding
@@ -22,6 +22,11 @@ class Rescaling(NamedTuple):
 
     of_output: dict[int, Array]
     of_input: dict[int, Array]
+
+    def result_of(self, layer: Layer, tensors: Mapping[Tensor, Array]) -> Array:
+        """Take a layer's result from the quantized model's tensors, in the scale of its twin's."""
+        result, factors = tensors[layer.judged_at[Side.QUANTIZED]], self.of_output.get(layer.nodes[Side.QUANTIZED])
+        return result if factors is None else result / factors
 
 
 def _is_compressed_product(node: NodeDesc) -> bool:

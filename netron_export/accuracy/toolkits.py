@@ -11,7 +11,7 @@ from netron_export.accuracy.remedies import Clues, Fault, Remedy
 from netron_export.accuracy.splice import Owners, owners_of, producers_of
 from netron_export.accuracy.twins import HALVES, Twins
 from netron_export.graph import notes
-from netron_export.graph.desc import NodeDesc, has_weights, walk
+from netron_export.graph.desc import NodeDesc, has_weights, source_type, walk
 from netron_export.running.base import Runtime, Side
 
 
@@ -133,7 +133,7 @@ def clues_of(runtime: Runtime, twins: Twins) -> Clues:
         names=[node.name for node in walk(graph)],
         only_halves=bool(twins.layers) and all(layer.status in HALVES for layer in twins.layers),
         layers=[twins.quantized.analysed[layer.nodes[Side.QUANTIZED]] for layer in twins.layers],
-        float_types=[node.notes.get(notes.SOURCE_TYPE, node.node_type) for node in plain if has_weights(node)],
+        float_types=[source_type(node) for node in plain if has_weights(node)],
         has_nameless=any(getattr(node.source, "name", None) == "" for node in plain),
     )
 

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
-from netron_export.graph.notes import STUB
+from netron_export.graph.notes import SOURCE_TYPE, STUB
 from netron_export.graph.scheme import Scheme, Status
 
 Dim = int | str
@@ -231,6 +231,11 @@ def walk(graph: GraphDesc) -> Iterator[NodeDesc]:
         if node.bodies:
             for body in node.bodies.values():
                 yield from walk(body)
+
+
+def source_type(node: NodeDesc) -> str:
+    """Return a node's type as its framework spells it."""
+    return node.notes.get(SOURCE_TYPE, node.node_type)
 
 
 def has_weights(node: NodeDesc) -> bool:

@@ -6,7 +6,7 @@ The table is our own, since two exports are compared without ONNX. A test holds 
 from __future__ import annotations
 
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, NodeDesc
+from netron_export.graph.desc import UNRANKED, NodeDesc, source_type
 from netron_export.graph.numbers import whole_number
 
 _REDUCTIONS = (
@@ -146,7 +146,7 @@ def own_name(node: NodeDesc) -> str:
     """Return the source's spelling of a standard operator, and nothing for one of another domain."""
     if notes.DOMAIN in node.notes:
         return ""
-    return node.notes.get(notes.SOURCE_TYPE, node.node_type).removeprefix("onnx::")
+    return source_type(node).removeprefix("onnx::")
 
 
 def _from_shapes(node: NodeDesc, name: str, key: str) -> list[object] | None:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from netron_export import ops
-from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, Dim, NodeDesc
+from netron_export.graph.desc import UNRANKED, Dim, NodeDesc, source_type
 from netron_export.graph.dtypes import elements
 from netron_export.graph.numbers import whole_number
 from netron_export.graph.scheme import NO_AXES
@@ -39,7 +38,7 @@ def _declared_spread(node: NodeDesc, shape: Shape, count: int) -> Spread:
     block = node.attrs.get("block_size", "").split(",")
     if len(block) == len(shape) > 1:
         return tuple(elements([dim]) // (whole_number(size) or 1) or 1 for dim, size in zip(shape, block, strict=True))
-    is_onnx = node.notes.get(notes.SOURCE_TYPE, node.node_type).endswith("Linear")
+    is_onnx = source_type(node).endswith("Linear")
     axis = node.attrs.get("axis", _ONNX_AXIS if is_onnx else "")
     if not axis:
         return spread_along(shape.index(count), len(shape), count) if shape.count(count) == 1 else ()

@@ -6,7 +6,7 @@ from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any, Generic
 
 from netron_export.errors import ExportError, first_line, require
-from netron_export.running.base import Array, Key, Model, Shortcut
+from netron_export.running.base import Array, Key, Model, Shortcut, does_not_run
 from netron_export.running.onnx_half import round_halves
 from netron_export.running.qoperator import op_of_proto
 
@@ -97,6 +97,4 @@ class Program(Generic[Key]):
         try:
             return dict(zip(self.keys, self.session.run(None, arrays), strict=True))
         except Exception as error:
-            raise ExportError(
-                f"the model does not run on a sample ({first_line(error)}). Check the samples' shapes."
-            ) from error
+            raise does_not_run(first_line(error)) from error

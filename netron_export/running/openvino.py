@@ -10,7 +10,7 @@ from netron_export import readers
 from netron_export.errors import ExportError, first_line, require
 from netron_export.graph.desc import GraphDesc, walk
 from netron_export.graph.dtypes import dimension
-from netron_export.running.base import Array, Input, Key, Model, Shortcut, Side, Tensor, Value
+from netron_export.running.base import Array, Input, Key, Model, Shortcut, Side, Tensor, Value, does_not_run
 from netron_export.running.openvino_exact import round_halves, spell_quantizers
 
 ov = require("openvino", "running an OpenVINO model")
@@ -85,9 +85,7 @@ class _Program(Generic[Key]):
                 self.request.set_input_tensor(at, ov.Tensor(inputs[name].astype(self.dtypes[at], order="C")))
             self.request.infer(share_outputs=True)
         except RuntimeError as error:
-            raise ExportError(
-                f"the model does not run on a sample ({reason_of(error)}). Check the samples' shapes."
-            ) from error
+            raise does_not_run(reason_of(error)) from error
         return {key: tensor.data for key, tensor in zip(self.keys, self.request.output_tensors, strict=True)}
 
 

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from netron_export import ops
-from netron_export.errors import ExportError, require
+from netron_export.errors import ExportError, first_line, require
 from netron_export.graph.desc import GraphDesc, NodeDesc
 from netron_export.readers.torch import fx
 from netron_export.readers.torch.stated import is_subclass
 from netron_export.running import torch_graphs, torch_repaired, torch_sources, torch_subclasses
-from netron_export.running.base import Array, Input, Key, Model, Shortcut, Side, Tensor
+from netron_export.running.base import Array, Input, Key, Model, Shortcut, Side, Tensor, does_not_run, output_positions
 from netron_export.running.samples import Data
 from netron_export.running.torch_calls import Call, call_for, call_of_export, named_leaves, pytree, to_array
 from netron_export.running.torch_graphs import NEW_VALUE, Held, Node
 from netron_export.running.torch_sources import is_exported
-from netron_export.running.torch_steps import Operand, Program, Step, does_not_run, same
+from netron_export.running.torch_steps import Operand, Program, Step, same
 
 torch = require("torch", "running a PyTorch model")
 np = require("numpy", "running a model")
@@ -48,7 +48,7 @@ class _Model:
         try:
             results = self.call.run(self.module, self.call.converted(sample))
         except Exception as error:  # the user's own forward may raise anything
-            raise does_not_run(error) from error
+            raise does_not_run(first_line(error)) from error
         return dict(enumerate(map(to_array, results.values())))
 
 
@@ -283,6 +283,6 @@ def load(original: Model | Path, quantized: Model | Path, data: Data) -> Models:
     first, second = map(_described, models)
     # A quantizer hears the names of the user's own export.
     _take_names(*((second, first) if is_exported(plain.module) else (first, second)))
-    ends = [[at for at, node in enumerate(one.nodes) if node.node_type == ops.OUTPUT] for one in (first, second)]
+    results = output_positions(first), output_positions(second)
     producer = "torchao" if any(map(is_subclass, rounded.held.values())) else ""
-    return Models(models, (first, second), (_inputs(plain), _inputs(rounded)), (ends[0], ends[1]), producer)
+    return Models(models, (first, second), (_inputs(plain), _inputs(rounded)), results, producer)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
-from netron_export.errors import ExportError, first_line, require
-from netron_export.running.base import Array, Key, Side
+from netron_export.errors import first_line, require
+from netron_export.running.base import Array, Key, Side, does_not_run
 from netron_export.running.torch_calls import to_array, to_tensor
 from netron_export.running.torch_graphs import OWNS_OPERAND, Node, kind_of, writes_operand
 
@@ -117,8 +117,4 @@ class Program(Generic[Key]):
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
                 return self._run(inputs)
         except (RuntimeError, AssertionError, IndexError, TypeError, ValueError) as error:
-            raise does_not_run(error) from error
-
-
-def does_not_run(error: Exception) -> ExportError:
-    return ExportError(f"the model does not run on a sample ({first_line(error)}). Check the samples' shapes.")
+            raise does_not_run(first_line(error)) from error

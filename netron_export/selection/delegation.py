@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc, has_weights, walk
+from netron_export.graph.desc import GraphDesc, NodeDesc, has_weights, source_type, walk
 from netron_export.graph.file_format import DELEGATION, WHOLE
 from netron_export.graph.topology import Topology
 from netron_export.quantization.ranges import constant_nodes
@@ -47,7 +47,7 @@ def _is_taken(node: NodeDesc) -> bool:
 
 def _is_primitive(node: NodeDesc) -> bool:
     """ExecuTorch's runtime itself does arithmetic on sizes, and views that copy nothing."""
-    operation = node.notes.get(notes.SOURCE_TYPE, node.node_type)
+    operation = source_type(node)
     return operation.startswith("executorch_prim.") or operation in _PRIMITIVES
 
 

@@ -6,7 +6,7 @@ import re
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import NodeDesc
+from netron_export.graph.desc import NodeDesc, source_type
 from netron_export.ops.inserted import float_name, is_inserted
 from netron_export.ops.spelling import spell
 
@@ -34,7 +34,7 @@ def weight_names(node: NodeDesc) -> set[str]:
 
 def spellings(node: NodeDesc) -> set[str]:
     """``aten.linear.default`` is also ``aten.linear`` and ``linear``, and ``onnx::Slice`` is ``Slice``."""
-    own = node.notes.get(notes.SOURCE_TYPE, node.node_type)
+    own = source_type(node)
     parts = own.replace("::", ".").split(".")
     return {node.node_type, own, ".".join(parts), ".".join(parts[:2]), *parts[1:2]}
 

@@ -12,7 +12,7 @@ from netron_export.accuracy.causes.sites import Seen, Span, rounded_within
 from netron_export.accuracy.causes.trial import MOST_TRIED, Suspicion, proof_of
 from netron_export.accuracy.layer_errors import Probe
 from netron_export.accuracy.masks import MASKED_BELOW, before_softmax, unmasked
-from netron_export.accuracy.noise import np
+from netron_export.accuracy.noise import median_channel, np
 from netron_export.accuracy.parts import Piece
 from netron_export.running.base import Array
 
@@ -165,7 +165,7 @@ def _outliers(scene: Scene, seen: Seen) -> Suspicion | None:
     sizes = np.maximum(highs, -lows).ravel()
     if not np.isfinite(sizes).all() or not sizes.any():
         return None
-    usual = float(np.quantile(sizes[sizes > 0], 0.5, method="lower"))
+    usual = median_channel(sizes)
     if sizes.max() < _OUTLYING * usual:
         return None
     evidence = (

@@ -8,7 +8,7 @@ from netron_export import ops
 from netron_export.accuracy.causes.record import Kind, Proof, Scene, number_text
 from netron_export.accuracy.causes.sites import rounded_within
 from netron_export.accuracy.causes.trial import MOST_TRIED, Suspicion, proof_of
-from netron_export.accuracy.noise import np
+from netron_export.accuracy.noise import median_channel, np
 from netron_export.accuracy.pairing import Edge
 from netron_export.graph import notes
 from netron_export.graph.desc import NodeDesc
@@ -76,7 +76,7 @@ def _suspicion(scene: Scene, number: int, edge: Edge, weight: Array, stored: Arr
     channels = _channel_axes(scene.pair.twins.original.nodes[edge.target], edge.port_id, weight.ndim)
     within = tuple(axis for axis in range(weight.ndim) if axis not in channels)
     sizes = np.abs(weight).max(within)
-    usual = float(np.quantile(sizes[sizes > 0], 0.5, method="lower"))
+    usual = median_channel(sizes)
     if sizes.max() < _UNEVEN * usual:
         return None
     evidence = (

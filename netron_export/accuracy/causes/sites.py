@@ -16,7 +16,7 @@ from netron_export.accuracy.measure import Kept
 from netron_export.accuracy.noise import np
 from netron_export.accuracy.pairing import Edge
 from netron_export.accuracy.parts import Parts, part_numbers, parts_of
-from netron_export.accuracy.programs import LayersAlone, Pair, converted, whole_model
+from netron_export.accuracy.programs import LayersAlone, Pair, feed_from_float, whole_model
 from netron_export.accuracy.twins import Twins
 from netron_export.graph.scheme import Status
 from netron_export.ops import inserted
@@ -160,13 +160,9 @@ class Seen:
 
 def _quantizers_alone(pair: Pair, sites: Sequence[Site]) -> LayersAlone:
     """The program gives each site's rounded values under the site's place in the list."""
-    twins, bench, side, inputs = pair.twins, pair.runtime.workbench(), Side.QUANTIZED, {}
-    for edge in dict.fromkeys(edge for site in sites for edge in site.entries):
-        name = f"tensor/{edge.tensor.node}/{edge.tensor.output}"
-        inputs[name] = twins.counterpart(side, edge.tensor)
-        value = bench.new_input(name, Side.ORIGINAL, inputs[name])
-        value = converted(bench, value, twins.original.precision(inputs[name]), twins.quantized.precision(edge.tensor))
-        bench.feed(side, edge.target, edge.port_id, value)
+    bench, side = pair.runtime.workbench(), Side.QUANTIZED
+    entries = [edge for site in sites for edge in site.entries]
+    inputs = feed_from_float(bench, pair.twins, entries, scales={})
     results = {}
     for place, site in enumerate(sites):
         edge = site.rounded

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc, Path, common_path
+from netron_export.graph.desc import GraphDesc, NodeDesc, Path, common_path, source_type
 
 _FX_PARAMETER = re.compile(r"(\w+?)_(?:weight|bias)(?:_updated_constant[0-9]+)?")
 
@@ -23,7 +23,7 @@ def _short_path(node: NodeDesc) -> Path | None:
     if not node.name[-1:].isdecimal():
         return None
     parts = node.name.split("/")
-    operation = node.notes.get(notes.SOURCE_TYPE, node.node_type)
+    operation = source_type(node)
     if len(parts) < 3 or not parts[-1].isdecimal() or parts[-2] not in (operation, operation.partition(".")[2]):
         return None
     return tuple(part for part in parts[:-2] if part and not part.startswith(("pre_hook__", "post_hook__")))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import EdgeDesc, GraphDesc, clone, output_index, walk
+from netron_export.graph.desc import EdgeDesc, GraphDesc, clone, output_index, source_type, walk
 from netron_export.graph.file_format import format_version
 from netron_export.graph.topology import Topology
 from netron_export.matching.skeleton import skeleton_of
@@ -167,7 +167,7 @@ def _mark_hidden(comparison: Comparison, before: GraphDesc, after: GraphDesc) ->
 
 
 def _operators(graph: GraphDesc) -> list[str]:
-    return sorted(node.notes.get(notes.SOURCE_TYPE, node.node_type) for node in walk(graph))
+    return sorted(source_type(node) for node in walk(graph))
 
 
 def is_across_lowering(before: GraphDesc, after: GraphDesc) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, PortDesc, clone, has_weights, rebuilt
+from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, PortDesc, clone, has_weights, rebuilt, source_type
 from netron_export.graph.dtypes import narrow_width
 from netron_export.graph.file_format import format_version
 from netron_export.graph.scheme import LOWERED, Scheme, Status
@@ -36,7 +36,7 @@ UNRECORDED_ATTRIBUTES = "variable_type", "variable_shape"
 
 def is_foreign(node: NodeDesc) -> bool:
     """PyTorch and TVM spell their operators in small letters."""
-    return node.notes.get(notes.SOURCE_TYPE, node.node_type)[:1].islower()
+    return source_type(node)[:1].islower()
 
 
 def is_beyond(node: NodeDesc) -> bool:
@@ -116,7 +116,7 @@ def _takes_unreadable_subclass(node: NodeDesc) -> bool:
     if node.node_type == _ACCESS:
         return True
     is_unknown = node.status is not None and node.status.is_unknown and ops.op_of(node) is not ops.UNKNOWN
-    is_module = bool(_PYTORCH_MODULE.match(node.notes.get(notes.SOURCE_TYPE, node.node_type)))
+    is_module = bool(_PYTORCH_MODULE.match(source_type(node)))
     return is_unknown and (is_foreign(node) or is_module)
 
 
