@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from netron_export.graph import notes
@@ -64,6 +65,10 @@ def op_of(node: NodeDesc) -> Op:
     if noted and (notes.SOURCE_TYPE in noted or notes.DOMAIN in noted):
         return _spelled_op(node.node_type, noted.get(notes.SOURCE_TYPE, ""), noted.get(notes.DOMAIN))
     return _BY_NAME.get(node.node_type, UNKNOWN)
+
+
+def output_positions(nodes: Iterable[NodeDesc]) -> list[int]:
+    return [at for at, node in enumerate(nodes) if node.node_type == OUTPUT]
 
 
 def steering_role(node: NodeDesc, port_id: str) -> str | None:

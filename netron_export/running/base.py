@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from netron_export import ops
 from netron_export.errors import ExportError
 from netron_export.graph.desc import Dim, GraphDesc
 
@@ -106,10 +105,6 @@ class Runtime(Protocol):
 
     def deployed(self, without: Collection[Shortcut] = ()) -> Program[int]:
         """Return the untouched quantized model with the runtime's defaults. It gives the outputs by their numbers."""
-
-
-def output_positions(graph: GraphDesc) -> list[int]:
-    return [at for at, node in enumerate(graph.nodes) if node.node_type == ops.OUTPUT]
 
 
 def does_not_run(reason: str) -> ExportError:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from netron_export import readers
+from netron_export import ops, readers
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import UNRANKED, NodeDesc
 from netron_export.readers.onnx.inference import value_type
-from netron_export.running.base import Array, Input, Model, Shortcut, Side, output_positions
+from netron_export.running.base import Array, Input, Model, Shortcut, Side
 from netron_export.running.onnx_bench import PREFIX, Parts, Workbench, input_dtype
 from netron_export.running.onnx_files import load_with_weights
 from netron_export.running.onnx_session import SHORTCUTS, Program, session
@@ -57,7 +57,7 @@ class Models:
     def __init__(self, parts: Parts, inputs: list[list[Input]], untouched: Model) -> None:
         self.parts, self.inputs, self.untouched = parts, inputs, untouched
         self.graphs, self.producer = parts.graphs, untouched.producer_name
-        self.results = [output_positions(graph) for graph in parts.graphs]
+        self.results = [ops.output_positions(graph.nodes) for graph in parts.graphs]
 
     def workbench(self) -> Workbench:
         return Workbench(self.parts)

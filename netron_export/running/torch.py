@@ -15,7 +15,7 @@ from netron_export.graph.desc import GraphDesc, NodeDesc
 from netron_export.readers.torch import fx
 from netron_export.readers.torch.stated import is_subclass
 from netron_export.running import torch_graphs, torch_repaired, torch_sources, torch_subclasses
-from netron_export.running.base import Array, Input, Key, Model, Shortcut, Side, Tensor, does_not_run, output_positions
+from netron_export.running.base import Array, Input, Key, Model, Shortcut, Side, Tensor, does_not_run
 from netron_export.running.samples import Data
 from netron_export.running.torch_calls import Call, call_for, call_of_export, named_leaves, pytree, to_array
 from netron_export.running.torch_graphs import NEW_VALUE, Held, Node
@@ -283,6 +283,6 @@ def load(original: Model | Path, quantized: Model | Path, data: Data) -> Models:
     first, second = map(_described, models)
     # A quantizer hears the names of the user's own export.
     _take_names(*((second, first) if is_exported(plain.module) else (first, second)))
-    results = output_positions(first), output_positions(second)
+    results = ops.output_positions(first.nodes), ops.output_positions(second.nodes)
     producer = "torchao" if any(map(is_subclass, rounded.held.values())) else ""
     return Models(models, (first, second), (_inputs(plain), _inputs(rounded)), results, producer)

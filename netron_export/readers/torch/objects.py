@@ -86,7 +86,7 @@ def _trace_with_nncf(module: Any, example: Any) -> GraphDesc:
     graph = nncf.read(builder.build_nncf_graph(scratch, kwargs or args))
     topology = Topology(graph)
     _state_subclasses(topology, module)
-    results = [at for at, node in enumerate(graph.nodes) if node.node_type == ops.OUTPUT]
+    results = ops.output_positions(graph.nodes)
     for at, tensor in zip(results, returned, strict=False):
         for edge in topology.incoming[at]:
             precision = fx.output_types(tensor)[0].precision

@@ -63,7 +63,7 @@ def _places(topology: Topology) -> tuple[list[float], set[int]]:
     depths = [0] * len(nodes)
     for at in topology.order:
         depths[at] = 1 + max([depths[producer] for producer in producers[at]], default=0)
-    results = [at for at, node in enumerate(nodes) if node.node_type == ops.OUTPUT]
+    results = ops.output_positions(nodes)
     main = set(sorted(results, key=depths.__getitem__)[-1:])
     for at in reversed(topology.order):
         if at in main:
