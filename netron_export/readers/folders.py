@@ -93,13 +93,17 @@ def methods_in(source: object) -> dict[str, Path]:
 
 
 def models_in(folder: Path) -> Models:
-    """Each is named by its path in the folder, without the suffix unless that alone tells it from another."""
     try:
         files = _files(folder)
     except OSError as error:
         raise ExportError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from error
     if not files:
         raise ExportError(f"{folder}: this folder has no model. Pass an .xml, .onnx, .pt2 or .pte file.")
+    return named_models(folder, files)
+
+
+def named_models(folder: Path, files: list[Path]) -> Models:
+    """Each is named by its path in the folder, without the suffix unless that alone tells it from another."""
     names = [file.relative_to(folder).with_suffix("").as_posix().removesuffix(EXPORT_MARK) for file in files]
     uses = Counter(names)
     named = {}

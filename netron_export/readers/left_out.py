@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from netron_export.errors import ExportError
 from netron_export.readers.files import method_file
-from netron_export.readers.folders import Models, kind_of_file
+from netron_export.readers.folders import Models, kind_of_file, named_models
+from netron_export.support.text import first_few
 
 # Transformers and Diffusers keep these beside an IR.
 _OTHERS_BIN = re.compile(r"pytorch_|training_args|adapter_model|optimizer|scheduler|openvino_(de)?tokenizer")
 _ZIP_OR_PICKLE = b"PK\x03\x04", b"\x80\x02\x8a\x0a"
+_LISTED = 5
 
 
 class LeftOut(NamedTuple):
@@ -22,9 +24,12 @@ class LeftOut(NamedTuple):
     troubles: list[str]
 
     def refuse_troubles(self) -> None:
-        """A gate cannot answer for a folder of which a part is lost."""
+        """A gate cannot answer for a folder of which a part is lost, or was not read."""
         if self.troubles:
             raise ExportError(self.troubles[0])
+        if self.models:
+            listed = ", ".join(first_few(self.models, _LISTED))
+            raise ExportError(f"a model nearer the top of the folder hides {listed}. Pass each file or subfolder.")
 
     @property
     def remarks(self) -> list[str]:
@@ -96,3 +101,13 @@ def left_out_of(models: Models) -> LeftOut:
         except OSError as error:
             left_out.troubles.append(_unreadable(error))
     return left_out
+
+
+def with_all_models(models: Models) -> Models:
+    """Return every model of a folder, however deep it lies, as a gate must judge them."""
+    left_out = left_out_of(models)
+    LeftOut([], left_out.troubles).refuse_troubles()
+    if models.folder is None or not left_out.models:
+        return models
+    taken = dict.fromkeys(map(method_file, models.values()))
+    return named_models(models.folder, [*taken, *map(Path, left_out.models)])
