@@ -11,6 +11,7 @@ from netron_export.errors import ExportError
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
 from netron_export.grouping.modes import GroupFunction
 from netron_export.pipeline import questions
+from netron_export.pipeline.blame import blame_of
 from netron_export.pipeline.export import export
 from netron_export.pipeline.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
 from netron_export.pipeline.profiles import profiles_of
@@ -252,4 +253,4 @@ def blame(
     'Model'
     """
     with progress.shown():
-        return questions.blame_of(original, quantized, data, metric, fallback)
+        return blame_of(original, quantized, data, metric, fallback)

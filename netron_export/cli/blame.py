@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import importlib
-import math
 import sys
 from argparse import Namespace
-from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +13,7 @@ from typing import Any
 import netron_export
 from netron_export.errors import ExportError, first_line
 from netron_export.readers.folders import model_file
-from netron_export.reports.blame.report import Blame, bought, checked_count, is_worse
+from netron_export.reports.blame.report import Blame, bought, checked_count
 from netron_export.reports.summary.precision_map import precision_maps
 from netron_export.support.sizes import bytes_in
 from netron_export.support.text import counted, size_text, visible
@@ -31,20 +29,11 @@ def _check_target(args: Namespace) -> None:
     check_target(Path(args.repaired), model_file(Path(args.quantized)), inputs)
 
 
-def _check_threshold(threshold: float, metric: str) -> None:
-    if not math.isfinite(threshold):
-        raise ExportError(f"--threshold is {threshold}. Give a value in the metric, such as 30 for db or 0.05 for kl.")
-    if metric in ("top1", "cosine") and threshold > 1:
-        raise ExportError(f"--threshold is {threshold:g}, but {metric} is 1 at best. Give a value such as 0.95.")
-
-
 def check_flags(args: Namespace) -> None:
     for count in args.count, args.ignored_scope:
         checked_count(count or 0)
     if args.size is not None:
         bytes_in(args.size)
-    if args.threshold is not None:
-        _check_threshold(args.threshold, args.metric)
     if args.count is not None and args.size is not None:
         raise ExportError("both --count and --size are given. Give one of them.")
     if args.repaired is not None:
@@ -96,14 +85,3 @@ def write_repaired(report: Blame, args: Namespace) -> list[str]:
     if args.format != "text" or (args.size is None and args.fallback is None):
         return []
     return [f"\n{one.table().text()}" for one in precision_maps(netron_export.summarize(model)._layers)]
-
-
-def holds_threshold(reports: Mapping[str, Blame], threshold: float) -> bool:
-    holds = True
-    for name, report in reports.items():
-        if is_worse(report, threshold):
-            metric, holds = report.to_dict()["metric"], False
-            value = "NaN" if metric["value"] is None else f"{metric['value']:g}"
-            line = f"{name} is worse than the threshold: {metric['name']} is {value}, and the limit {threshold:g}"
-            print(visible(line), file=sys.stderr)
-    return holds

@@ -174,8 +174,11 @@ def _diff(args: Namespace) -> Answer:
 
 def _blame(args: Namespace) -> Answer:
     from netron_export.cli import blame as blaming
+    from netron_export.cli import threshold
     from netron_export.reports.blame.report import for_a_shell, repair_code
 
+    if args.threshold is not None:
+        threshold.check_threshold(args.threshold, args.metric)
     blaming.check_flags(args)
     original, quantized = models_of(args.original), models_of(args.quantized)
     _check_picture(args.output, original, quantized)
@@ -186,7 +189,7 @@ def _blame(args: Namespace) -> Answer:
         for_a_shell(one, by_size=args.size is not None)
     _draw(report, args.output)
     spent = [] if args.repaired is None else blaming.write_repaired(report, args)
-    is_well = args.threshold is None or blaming.holds_threshold(reports, args.threshold)
+    is_well = args.threshold is None or threshold.holds_threshold(reports, args.threshold)
     if args.ignored_scope is None:
         return Answer([*_printed(report, args), *spent], is_well)
     return Answer(_under_names(each(reports, lambda one: [repair_code(one, args.ignored_scope)]), "# {}"), is_well)

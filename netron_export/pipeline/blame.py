@@ -1,0 +1,83 @@
+"""From two models, or two folders of them, to the report of ``blame``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from netron_export.errors import ExportError
+from netron_export.pipeline.models import models_of, pair_by_name
+from netron_export.readers.folders import Models, is_folder, quantized_twins
+from netron_export.reports.blame.report import Blame
+from netron_export.reports.folder import FolderBlame
+
+
+def _data_by_model(models: list[str], data: Any) -> dict[str, Any]:
+    """Return the samples of those models that the data has by name."""
+    if isinstance(data, Mapping):
+        return {name: data[name] for name in models if name in data}
+    by_model = {}
+    if is_folder(data):
+        for name in models:
+            for place in Path(data, name), Path(data, f"{name}.npz"), Path(data, f"{name}.npy"):
+                if place.exists():
+                    by_model[name] = place
+                    break
+    return by_model
+
+
+def _blame_of_pair(original: Any, quantized: Any, data: Any, metric: object, fallback: Any) -> Blame:
+    from netron_export.accuracy.run import find_blame
+
+    return Blame(find_blame(original, quantized, data, metric, fallback))
+
+
+def _fallback_for(name: str, plain: Models, fallbacks: Models | None) -> Any:
+    if fallbacks is None:
+        return None
+    if not fallbacks.is_several:
+        return fallbacks.first
+    twins = quantized_twins(plain, fallbacks)
+    if name not in twins:
+        raise ExportError(f"the fallback's folder has no model {name}. Pass the folder of the same models.")
+    return fallbacks[twins[name]]
+
+
+def _blame_of_folders(plain: Models, rounded: Models, data: Any, metric: object, fallbacks: Models | None) -> Blame:
+    twins = quantized_twins(plain, rounded)
+    if not twins:
+        raise ExportError(
+            "the folders have no two models of the same name, nor NAME and NAME_quantized. "
+            "Pass the two files themselves."
+        )
+    samples = _data_by_model(list(twins), data)
+    first = next(iter(twins))
+    # Optimum's `model` and `model_quantized` are one pair, which needs no samples by name.
+    if len(twins) == 1 and twins[first] != first:
+        fallback = _fallback_for(first, plain, fallbacks)
+        return _blame_of_pair(plain[first], rounded[twins[first]], samples.get(first, data), metric, fallback)
+    if not samples:
+        raise ExportError(
+            f"each model needs samples of its own. Pass a dict by name, or a folder with {first}.npz and the like."
+        )
+
+    reports, remarks = {}, {}
+    for name, twin in twins.items():
+        if name in samples:
+            reports[name] = _blame_of_pair(
+                plain[name], rounded[twin], samples[name], metric, _fallback_for(name, plain, fallbacks)
+            )
+        else:
+            remarks[name] = "Not measured: it has no samples"
+    for name in rounded:
+        if name not in twins and name not in twins.values():
+            remarks[name] = "Not measured: it has no twin"
+    return FolderBlame(rounded.title, reports, remarks)
+
+
+def blame_of(original: Any, quantized: Any, data: Any, metric: object, fallback: Any) -> Blame:
+    plain, rounded = models_of(original), models_of(quantized)
+    if pair_by_name(plain, rounded):
+        return _blame_of_folders(plain, rounded, data, metric, None if fallback is None else models_of(fallback))
+    return _blame_of_pair(plain.first, rounded.first, data, metric, fallback)
