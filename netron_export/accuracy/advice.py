@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from netron_export.accuracy import toolkits
+from netron_export.accuracy.estimate import EXACT_DB, decibels
 from netron_export.accuracy.findings import FINE_DB, Score
 from netron_export.accuracy.metrics import Metric
-from netron_export.accuracy.noise import EXACT_DB, decibels
 from netron_export.accuracy.programs import Pair
 from netron_export.accuracy.sizes import Sizes
 from netron_export.accuracy.splice import Owners, owners_before

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from netron_export.accuracy.estimate import Estimate
 from netron_export.graph.desc import GraphDesc, NodeDesc
 
 FINE_DB = 40
@@ -40,11 +40,25 @@ class Figure(NamedTuple):
     """The float model's own value."""
     is_fine: bool
 
-    def is_worse_than(self, threshold: float) -> bool:
-        """Which way is worse shows only once the value has left the perfect one by more than f32's rounding."""
-        if self.value == threshold or math.isclose(self.value, self.perfect, rel_tol=1e-6):
-            return False
-        return not (self.value >= threshold if self.value < self.perfect else self.value <= threshold)
+
+class OutputFigure(NamedTuple):
+    """What a gate knows of one output, or of one part of it."""
+
+    name: str
+    output: int | None
+    estimate: Estimate | None
+    doubt: str = ""
+    """Why the estimate cannot clear it."""
+    is_index: bool = False
+    """Then an estimate that holds clears it, and one that does not leaves the doubt."""
+
+
+class Figures(NamedTuple):
+    """How the quantized model does in one way of running it."""
+
+    db: Estimate
+    value: Estimate
+    outputs: list[OutputFigure]
 
 
 class NonFinite(NamedTuple):
@@ -111,12 +125,16 @@ class Step(NamedTuple):
 
 class Deployed(NamedTuple):
     runtime: str
-    db: float | None
+    figures: Figures | None
     """None if the model does not run with the runtime's defaults."""
     reason: str | None
     settings: list[str]
     in_kernels: bool = False
     """The processor's integer kernels are among the reasons."""
+
+    @property
+    def db(self) -> float | None:
+        return self.figures and self.figures.db.value
 
 
 class Advice(NamedTuple):
@@ -165,9 +183,17 @@ class Findings(NamedTuple):
     """The worst comes first."""
     output_db: float
     metric: Figure
-    of_logits: Mapping[str, float]
+    written: Figures
+    output_names: list[str]
+    sample_names: list[str]
+    own_noise_db: float | None
+    """How near two runs of the float model are, if they differ enough to matter."""
+    is_same_model: bool
+    """No layer was quantized anew, and the outputs are equal."""
+    is_reference_quantized: bool
+    of_logits: Mapping[str, Estimate]
     """``kl`` and ``top1``, where the output is a language model's."""
-    outputs: list[tuple[str, float]]
+    outputs: list[tuple[str, Estimate]]
     left_out: list[tuple[str, str]]
     deployed: Deployed
     non_finite: NonFinite | None

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from netron_export.accuracy.noise import EXACT_DB, np
+from netron_export.accuracy.estimate import EXACT_DB
+from netron_export.accuracy.noise import np
 from netron_export.errors import ExportError, first_line
 from netron_export.running.base import Array
 
@@ -44,6 +45,8 @@ class Metric(NamedTuple):
     """Below this loss, nothing is worth repairing. None where only the user knows."""
     takes: str = "all"
     """The outputs that it gets: ``all``, those that are ``numbers``, or the ``scores`` of classes."""
+    worse: int = 0
+    """1 if a larger value is worse, -1 if a smaller one is, and 0 where only the values tell."""
 
 
 def _class_rows(scores: Array) -> Array:
@@ -143,9 +146,9 @@ def _users_own(function: Callable[..., Any], expected: Outputs, actual: Outputs)
 
 
 DB = Metric("db", None, fine_loss=1e-4)
-KL = Metric("kl", _kl, fine_loss=1e-3, takes="scores")
-TOP1 = Metric("top1", _top1, fine_loss=1e-3, takes="scores")
-COSINE = Metric("cosine", _cosine, fine_loss=5e-5, takes="numbers")
+KL = Metric("kl", _kl, fine_loss=1e-3, takes="scores", worse=1)
+TOP1 = Metric("top1", _top1, fine_loss=1e-3, takes="scores", worse=-1)
+COSINE = Metric("cosine", _cosine, fine_loss=5e-5, takes="numbers", worse=-1)
 _BY_NAME = {metric.name: metric for metric in (DB, KL, TOP1, COSINE)}
 
 

@@ -10,17 +10,7 @@ from netron_export.running.base import Array
 
 np = require("numpy", "comparing tensors")
 
-EXACT_DB = 200.0
-"""Stands for no noise at all, and its negative for a result that is no number. JSON has no infinity."""
 _LARGEST_CHANNEL = 16  # times the energy of the median channel
-
-
-def decibels(noise_ratio: float) -> float:
-    if not math.isfinite(noise_ratio):
-        return -EXACT_DB
-    if noise_ratio <= 0:
-        return EXACT_DB
-    return max(-EXACT_DB, min(EXACT_DB, -10 * math.log10(noise_ratio)))
 
 
 def median_channel(sizes: Array) -> float:
@@ -52,8 +42,10 @@ def _signal_and_noise(expected: Array, actual: Array, shape: tuple[int, int, int
 class Noise:
     signal: float = 0.0
     noise: float = 0.0
+    count: int = 0
 
     def add(self, expected: Array, actual: Array) -> None:
+        self.count += expected.size
         signal, noise = _signal_and_noise(expected, actual, (1, 1, expected.size))
         self.signal += float(signal[0])
         self.noise += float(noise[0])
@@ -61,6 +53,7 @@ class Noise:
     def add_mismatches(self, expected: Array, actual: Array) -> None:
         """Indices and flags are right or wrong, so their ratio is the share of wrong ones."""
         self.signal += max(expected.size, actual.size)
+        self.count += max(expected.size, actual.size)
         if expected.shape == actual.shape:
             self.noise += int((expected != actual).sum())
         else:

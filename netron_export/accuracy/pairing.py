@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc, NodeDesc, has_weights, output_index
 from netron_export.graph.dtypes import elements
 from netron_export.graph.topology import Topology
+from netron_export.matching.interface import names_of_ends
 from netron_export.matching.match import match
 from netron_export.matching.skeleton import family, skeleton_of
 from netron_export.ops import inserted
@@ -150,11 +151,22 @@ def _by_neighbours(original: Network, quantized: Network, pairs: Mapping[int, in
                 yield at, twin
 
 
-def pairs_of(original: Network, quantized: Network) -> dict[int, int]:
-    """Return the float twin of each node of the quantized model. Equal names count first, and then the structure."""
+def in_order_of(original: Network, quantized: Network) -> Network:
+    """Return the quantized model with its outputs in the float model's order. Programs ask by name, so names count."""
     if len(original.results) != len(quantized.results):
         counts = f"{len(original.results)} and {len(quantized.results)}"
         raise ExportError(f"the models are not twins: they have {counts} outputs. {PASS_TWINS}")
+    float_names, names = names_of_ends(original.topology), names_of_ends(quantized.topology)
+    left, by_name = list(quantized.results), {}
+    for twin in original.results:
+        if (same := next((at for at in left if set(names[at]) & set(float_names[twin])), None)) is not None:
+            by_name[twin] = same
+            left.remove(same)
+    return replace(quantized, results=[by_name[twin] if twin in by_name else left.pop(0) for twin in original.results])
+
+
+def pairs_of(original: Network, quantized: Network) -> dict[int, int]:
+    """Return the float twin of each node of the quantized model. Equal names count first, and then the structure."""
     pairs: dict[int, int] = {}
     taken: set[int] = set()
     for at, twin in chain(_candidates(original, quantized), _by_neighbours(original, quantized, pairs)):

@@ -13,7 +13,7 @@ from netron_export.accuracy.pairing import Network
 from netron_export.graph.dtypes import INDEX_TYPES
 from netron_export.running.base import Array, Tensor
 
-NOT_COMPARED = -1
+NOT_COMPARED, INDICES = -1, -2
 _RESHAPING = "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Convert", "Dropout"
 _DEEPEST = 16  # operations between a tensor and its parts
 
@@ -69,7 +69,7 @@ def _last_piece(network: Network, tensor: Tensor, parts: Parts) -> Piece:
         return Piece(tensor, node.node_type)
     if network.precision(tensor) in INDEX_TYPES:
         parts.indices.append(node.name)
-        return Piece(tensor, node.node_type)
+        return Piece(tensor, node.node_type, number=INDICES)
     masks = mask_operands(network, tensor.node)
     parts.names.append(node.name)
     parts.wanted += masks

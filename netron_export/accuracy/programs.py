@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from netron_export.accuracy.pairing import Edge
 from netron_export.accuracy.rescaling import Rescaling
 from netron_export.accuracy.twins import HALVES, Twins
-from netron_export.running.base import Array, Program, Runtime, Side, Tensor, Value, Workbench
+from netron_export.running.base import Array, Program, Runtime, Shortcut, Side, Tensor, Value, Workbench
 
 
 class Pair(NamedTuple):
@@ -17,6 +17,17 @@ class Pair(NamedTuple):
     runtime: Runtime
     twins: Twins
     rescaling: Rescaling
+
+    def deployed(self, without: Collection[Shortcut] = ()) -> Program[int]:
+        """Return the quantized model with its runtime's defaults. It numbers its outputs as the float model does."""
+        program, own_order = self.runtime.deployed(without), self.runtime.results[Side.QUANTIZED]
+        places = [own_order.index(result) for result in self.twins.quantized.results]
+
+        def run(inputs: Mapping[str, Array]) -> dict[int, Array]:
+            results = program(inputs)
+            return {number: results[place] for number, place in enumerate(places)}
+
+        return run
 
 
 def converted(bench: Workbench, value: Value, given: str, wanted: str) -> Value:

@@ -47,7 +47,7 @@ class Repairs:
 
     def _no_curve(self) -> Curve | None:
         non_finite = self.measured.non_finite
-        if self.donor.numbers and not (non_finite and non_finite.model == "original"):
+        if self.donor.numbers and not self.measured.is_random and not (non_finite and non_finite.model == "original"):
             return None
         return Curve([], [self.measured.tally.score], len(self.measured.kept), frozenset({0}))
 

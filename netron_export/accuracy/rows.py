@@ -17,6 +17,8 @@ _ROW_AXES = {
 }  # fmt: skip
 _UNDO_THE_CHOICE = "Scatter", "OneHot", "ReduceSum", "ShapeOf"
 _FARTHEST = 25  # times the median squared distance: beyond it, two rows are neighbours by chance
+_NEAR = 0.1  # a squared distance, where each column has the size 1
+_TAIL = 0.25
 _MOST_DISTANCES = 25_000_000
 
 
@@ -66,7 +68,7 @@ def _by_rank(expected: Array, actual: Array) -> tuple[Array, Array]:
     return np.argsort(-expected[:, 0])[:count], np.argsort(-actual[:, 0])[:count]
 
 
-def _mutual_neighbours(expected: Array, actual: Array) -> tuple[Array, Array]:
+def _mutual_neighbours(expected: Array, actual: Array, is_sorted: bool) -> tuple[Array, Array]:
     sizes = np.sqrt(np.mean(np.square(expected), axis=0))
     sizes[sizes == 0] = 1
     mine, theirs = expected / sizes, actual / sizes
@@ -77,7 +79,8 @@ def _mutual_neighbours(expected: Array, actual: Array) -> tuple[Array, Array]:
     rows = np.flatnonzero(distances.argmin(0)[nearest] == np.arange(len(mine)))
     gaps = np.square(mine[rows] - theirs[nearest[rows]]).sum(1)
     if gaps.any():
-        rows = rows[gaps <= _FARTHEST * np.median(gaps[gaps > 0])]
+        may_be_traded = is_sorted & (np.minimum(rows, nearest[rows]) >= int((1 - _TAIL) * len(mine)))
+        rows = rows[gaps <= np.maximum(_FARTHEST * np.median(gaps[gaps > 0]), np.where(may_be_traded, 0, _NEAR))]
     return rows, nearest[rows]
 
 
@@ -89,5 +92,17 @@ def paired_rows(expected: Array, actual: Array, is_sorted: bool) -> tuple[Array,
     if not len(in_place) or not expected.shape[1] or is_too_large or not np.isfinite(actual).all():
         return in_place, in_place
     if expected.shape[1] > 1:
-        return _mutual_neighbours(expected, actual)
+        return _mutual_neighbours(expected, actual, is_sorted)
     return (in_place, in_place) if is_sorted else _by_rank(expected, actual)
+
+
+def lone_share(expected: int, actual: int, mine: Array, theirs: Array, is_sorted: bool) -> float:
+    """Return the share of the rows that only one model has, given both counts and the rows that were paired.
+
+    At the end of a TopK's list, a row may trade places with the first that was not taken. Neither is lost.
+    """
+    lost, new = np.setdiff1d(np.arange(expected), mine), np.setdiff1d(np.arange(actual), theirs)
+    traded = 0
+    if is_sorted:
+        traded = min((lost >= int((1 - _TAIL) * expected)).sum(), (new >= int((1 - _TAIL) * actual)).sum())
+    return min(float(len(lost) + len(new) - 2 * traded) / max(expected, actual), 1.0)

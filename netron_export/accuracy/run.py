@@ -8,12 +8,14 @@ from itertools import chain
 from netron_export import running
 from netron_export.accuracy.advice import fine_loss
 from netron_export.accuracy.causes.find import diagnose
+from netron_export.accuracy.checkpoint import refuse_other_checkpoint
 from netron_export.accuracy.deployed import guilty_shortcuts
 from netron_export.accuracy.donor import Donor, fallback_donor, float_donor
-from netron_export.accuracy.findings import Blamed, Deployed, Figure, Findings
+from netron_export.accuracy.estimate import EXACT_DB, Estimate, decibels, estimate_in_db, estimate_of
+from netron_export.accuracy.evaluation import Evaluation
+from netron_export.accuracy.findings import Blamed, Deployed, Figure, Figures, Findings
 from netron_export.accuracy.measure import Measurement, measure
 from netron_export.accuracy.metrics import metric_of
-from netron_export.accuracy.noise import decibels
 from netron_export.accuracy.pairing import PASS_TWINS
 from netron_export.accuracy.programs import Pair
 from netron_export.accuracy.repairs import Repairs
@@ -40,16 +42,21 @@ def _check_inputs(runtime: Runtime) -> None:
         raise ExportError(f"the models are not twins: {takes}. {PASS_TWINS}")
 
 
-def _check_measurement(twins: Twins, measured: Measurement) -> None:
+def _check_measurement(pair: Pair, donor: Donor, measured: Measurement) -> None:
+    worst_first = sorted(range(len(measured.own)), key=lambda number: -measured.own[number].ratio)
     dbs = []
-    for layer, error in zip(twins.layers, measured.own, strict=True):
-        if twins.has_weights(layer) and error.channels.whole.signal:
+    for layer, error in zip(pair.twins.layers, measured.own, strict=True):
+        if pair.twins.has_weights(layer) and error.channels.whole.signal:
             dbs.append(decibels(error.channels.whole.ratio))
     if len(dbs) > 1 and measured.non_finite is None and statistics.median_high(dbs) < _UNRELATED_DB:
         raise ExportError(
             "the models are not twins: their weights are unrelated. Pass the checkpoint that was quantized."
         )
-    if measured.exact.is_empty and measured.non_finite is None:
+    refuse_other_checkpoint(pair, worst_first, "float model")
+    if donor.pair is not pair:
+        offered = [donor.numbers[number] for number in worst_first if number in donor.numbers]
+        refuse_other_checkpoint(donor.pair, offered, "fallback")
+    if not measured.exact.parts() and measured.non_finite is None:
         name, reason = measured.exact.left_out()[0]
         raise ExportError(f"no output can be compared: {name} is left out ({reason}). Give other samples.")
 
@@ -62,19 +69,23 @@ def _blamed(twins: Twins, toolkit: Toolkit, measured: Measurement) -> list[Blame
         plain = twins.original.nodes[layer.nodes[Side.ORIGINAL]]
         node = twins.quantized.analysed[layer.nodes[Side.QUANTIZED]]
         name, module = plain.name.partition(_FUSED)[0], path_text(modules[id(node)])
-        total_db = None if total is None else decibels(total.ratio)
+        total_db = None if total is None or measured.is_random else decibels(total.ratio)
         label = "" if finder.label_of(node) == node.name else finder.label_of(node)
         own_db = decibels(own.ratio)
         blamed.append(Blamed(name, toolkit.name_of(plain), node, module, layer.status, own_db, total_db, label=label))
     return blamed
 
 
-def _deployed(runtime: Runtime, measured: Measurement) -> Deployed:
-    shortcuts = guilty_shortcuts(runtime, measured)
+def _figures(evaluation: Evaluation) -> Figures:
+    return Figures(evaluation.db, evaluation.value, evaluation.by_output())
+
+
+def _deployed(pair: Pair, measured: Measurement) -> Deployed:
+    runtime, shortcuts = pair.runtime, guilty_shortcuts(pair, measured)
     reason = ", and ".join(shortcut.words for shortcut in shortcuts)
     return Deployed(
         runtime=runtime.name,
-        db=None if measured.deployed is None else decibels(measured.deployed.ratio),
+        figures=_figures(measured.deployed) if measured.deployed else None,
         reason=f"{runtime.name} {reason}" if reason else None,
         settings=[shortcut.setting for shortcut in shortcuts if shortcut.setting],
         in_kernels=any(shortcut.in_kernels for shortcut in shortcuts),
@@ -87,16 +98,16 @@ def _figure(measured: Measurement) -> Figure:
     return Figure(measured.metric.name, score.value, measured.tally.perfect, is_fine)
 
 
-def _of_logits(measured: Measurement) -> dict[str, float]:
+def _of_logits(measured: Measurement) -> dict[str, Estimate]:
     if measured.of_logits is None:
         return {}
-    score = measured.of_logits.score
-    return {"kl": score.loss, "top1": score.value}
+    divergences = {sample: sums.loss / sums.rows for sample, sums in measured.of_logits.by_sample.items()}
+    return {"kl": estimate_of(divergences, measured.of_logits.score.loss, 0.0, 1), "top1": measured.of_logits.estimate}
 
 
 def _findings(pair: Pair, donor: Donor, measured: Measurement) -> Findings:
     twins, toolkit = pair.twins, toolkit_of(pair.runtime, pair.twins)
-    blamed, deployed = _blamed(twins, toolkit, measured), _deployed(pair.runtime, measured)
+    blamed, deployed = _blamed(twins, toolkit, measured), _deployed(pair, measured)
     causes, ranges = diagnose(pair, toolkit, measured, blamed, deployed)
     blamed = [layer._replace(range=ranges.get(number)) for number, layer in enumerate(blamed)]
     repairs = Repairs(pair, donor, toolkit, measured, blamed)
@@ -104,10 +115,16 @@ def _findings(pair: Pair, donor: Donor, measured: Measurement) -> Findings:
         graph=twins.quantized.folded,
         causes=causes,
         layers=sorted(blamed, key=lambda layer: layer.own_db),
-        output_db=decibels(measured.exact.ratio),
+        output_db=decibels(measured.exact.ratio) if measured.exact.parts() else -EXACT_DB,
+        written=_figures(measured.written),
+        output_names=[output.name for output in measured.outputs],
+        sample_names=measured.sample_names,
+        own_noise_db=decibels(measured.own_noise) if measured.is_random else None,
+        is_same_model=not twins.layers and not measured.exact.ratio,
+        is_reference_quantized=twins.original.is_quantized,
         metric=_figure(measured),
         of_logits=_of_logits(measured),
-        outputs=[(name, decibels(ratio)) for name, ratio in measured.exact.part_ratios()],
+        outputs=[(part.name, estimate_in_db(part.ratios, part.ratio)) for part in measured.exact.parts()],
         left_out=measured.exact.left_out(),
         deployed=deployed,
         non_finite=measured.non_finite,
@@ -148,5 +165,5 @@ def find_blame(
     if (first := next(stream, None)) is None:
         raise ExportError(NO_SAMPLES)
     measured = measure(pair, chain([first], stream), chosen, count)
-    _check_measurement(pair.twins, measured)
+    _check_measurement(pair, donor, measured)
     return _findings(pair, donor, measured)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from netron_export.accuracy.estimate import EXACT_DB
 from netron_export.accuracy.findings import Score
 from netron_export.accuracy.measure import Kept
 from netron_export.accuracy.metrics import Metric
-from netron_export.accuracy.noise import EXACT_DB, np
+from netron_export.accuracy.noise import np
 from netron_export.accuracy.outputs import Output
 from netron_export.accuracy.splice import SwitchedModel
 from netron_export.accuracy.tally import Tally, new_tally
@@ -82,7 +82,7 @@ class Trials(NamedTuple):
         for done, (batch, place) in enumerate(product(batches, range(len(choices)))):
             if stage:
                 progress.report(stage, done / (len(batches) * len(choices)))
-            if math.isfinite(tallies[place].comparison.ratio):
+            if tallies[place].comparison.is_finite:
                 self._add(tallies[place], batch, choices[place])
         return [tally.score for tally in tallies]
 

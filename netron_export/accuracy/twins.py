@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from netron_export import ops
-from netron_export.accuracy.pairing import Edge, Network, network_of, pairs_of
+from netron_export.accuracy.pairing import Edge, Network, in_order_of, network_of, pairs_of
 from netron_export.graph.desc import has_weights
 from netron_export.graph.dtypes import narrow_width
 from netron_export.ops import inserted
@@ -215,6 +215,7 @@ def _judged_at_outputs(twins: Twins) -> list[Layer]:
 
 def twins_of(runtime: Runtime) -> Twins:
     original, quantized = map(network_of, runtime.graphs, runtime.results)
+    quantized = in_order_of(original, quantized)
     pairs = pairs_of(original, quantized)
     paired, rounded = set(pairs.values()), _rounded_nodes(quantized, pairs)
     statuses = _statuses(original, quantized, pairs, rounded)

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+from netron_export import ops
 from netron_export.accuracy.noise import np
+from netron_export.accuracy.pairing import Edge
 from netron_export.accuracy.twins import Layer, Twins
 from netron_export.graph import notes
 from netron_export.running.base import Array, Side, Tensor, Workbench
+
+
+def weight_edge(twins: Twins, side: Side, layer: Layer) -> Edge | None:
+    network, at = twins.networks[side], layer.nodes[side]
+    for edge in network.edges_into(at):
+        if edge.port_id in ops.op_of(network.nodes[at]).weights and network.is_constant[edge.tensor.node]:
+            return edge
+    return None
 
 
 def weight_matrix(bench: Workbench, twins: Twins, side: Side, layer: Layer) -> Array | None:

@@ -42,13 +42,15 @@ def _answer(words: list[str]) -> int:
 
     is_well = True
     try:
-        lines, is_well = commands.run(words)
-        sys.stdout.writelines(f"{line}\n" for line in lines)
-        sys.stdout.flush()
+        lines, answer = commands.run(words)
+        with suppress(BrokenPipeError):  # the reader has seen enough, as `head` does
+            sys.stdout.writelines(f"{line}\n" for line in lines)
+            sys.stdout.flush()
+        is_well = answer() if callable(answer) else answer
     except ExportError as error:
         return _fail(visible(str(error)))
     except BrokenPipeError:
-        pass  # the reader has seen enough, as `head` does
+        pass  # that of an export
     except OSError as error:
         return _fail(f"cannot write the output: {error.strerror}. Free space, or choose another place.")
     return OK if is_well else DIFFERENT

@@ -144,6 +144,7 @@ def _blame(parser: _Parser) -> None:
     add("--data", metavar="SAMPLES", required=True, help="an .npz with an array for each input, an .npy, or a folder")
     add("--metric", metavar="NAME", default="db", help="db (the default), kl, top1, cosine, or your FILE.py:FUNCTION")
     add("--threshold", metavar="VALUE", type=float, help="exit with 1 if the quantized model is worse in that metric")
+    add("--judge", metavar="OUTPUT", action="append", help="an output that must hold --threshold (default: all)")
     add("--fallback", metavar="MODEL", help="a twin with more bits, to take layers from in place of the float model")
     add("--repaired", metavar="FILE", help="write the quantized model with the advised layers taken from the float one")
     add("--count", metavar="N", type=int, help="for --repaired, the first N layers in place of the advised ones")

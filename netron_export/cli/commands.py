@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
 class Answer(NamedTuple):
     lines: Iterable[str] = ()
-    is_well: bool = True
+    is_well: bool | Callable[[], bool] = True
+    """A function is asked once the lines are printed, so that a gate's error does not cost the report."""
 
 
 def _view(args: Namespace) -> View:
@@ -177,8 +178,7 @@ def _blame(args: Namespace) -> Answer:
     from netron_export.cli import threshold
     from netron_export.reports.blame.report import for_a_shell, repair_code
 
-    if args.threshold is not None:
-        threshold.check_threshold(args.threshold, args.metric)
+    threshold.check_threshold(args)
     blaming.check_flags(args)
     original, quantized = models_of(args.original), models_of(args.quantized)
     _check_picture(args.output, original, quantized)
@@ -187,12 +187,12 @@ def _blame(args: Namespace) -> Answer:
     reports = Models("", getattr(report, "models", {"the model": report}), is_several=hasattr(report, "models"))
     for one in reports.values():
         for_a_shell(one, by_size=args.size is not None)
+    answer = threshold.judge(report, reports, args)
     _draw(report, args.output)
     spent = [] if args.repaired is None else blaming.write_repaired(report, args)
-    is_well = args.threshold is None or threshold.holds_threshold(reports, args.threshold)
     if args.ignored_scope is None:
-        return Answer([*_printed(report, args), *spent], is_well)
-    return Answer(_under_names(each(reports, lambda one: [repair_code(one, args.ignored_scope)]), "# {}"), is_well)
+        return Answer([*_printed(report, args), *spent], answer)
+    return Answer(_under_names(each(reports, lambda one: [repair_code(one, args.ignored_scope)]), "# {}"), answer)
 
 
 _RUN: dict[str | None, Callable[[Namespace], Answer]] = {

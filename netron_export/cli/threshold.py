@@ -4,26 +4,49 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping
+from argparse import Namespace
+from collections.abc import Callable, Mapping
 
 from netron_export.errors import ExportError
-from netron_export.reports.blame.report import Blame, is_worse
-from netron_export.support.text import visible
+from netron_export.reports.blame.report import Blame, held_against, output_names
+from netron_export.reports.gate import Coverage
+from netron_export.support.text import first_few, visible
 
 
-def check_threshold(threshold: float, metric: str) -> None:
+def check_threshold(args: Namespace) -> None:
+    threshold, metric = args.threshold, args.metric
+    if threshold is None:
+        if args.judge:
+            raise ExportError("--judge names the outputs that must hold --threshold. Add that.")
+        return
     if not math.isfinite(threshold):
         raise ExportError(f"--threshold is {threshold}. Give a value in the metric, such as 30 for db or 0.05 for kl.")
     if metric in ("top1", "cosine") and threshold > 1:
         raise ExportError(f"--threshold is {threshold:g}, but {metric} is 1 at best. Give a value such as 0.95.")
 
 
-def holds_threshold(reports: Mapping[str, Blame], threshold: float) -> bool:
-    holds = True
-    for name, report in reports.items():
-        if is_worse(report, threshold):
-            metric, holds = report.to_dict()["metric"], False
-            value = "NaN" if metric["value"] is None else f"{metric['value']:g}"
-            line = f"{name} is worse than the threshold: {metric['name']} is {value}, and the limit {threshold:g}"
-            print(visible(line), file=sys.stderr)
-    return holds
+def _coverage(report: Blame, reports: Mapping[str, Blame], args: Namespace) -> tuple[Coverage, bool]:
+    """Return what was judged of all models, and whether one failed."""
+    known = [name for one in reports.values() for name in output_names(one)]
+    for name in args.judge or ():
+        if name not in known:
+            raise ExportError(f"--judge: there is no output {name!r}. Name one of {', '.join(first_few(known, 12))}.")
+    coverage, has_failures = Coverage([], list(report._gaps)), False
+    may_be_same = any(one.layers for one in reports.values())
+    for name, one in reports.items():
+        gate = held_against(one, args.threshold, args.judge or (), may_be_same)
+        for gap in gate.coverage.not_judged:
+            label = f"{name}: {gap.name}".strip(": ") if hasattr(report, "models") else gap.name
+            coverage.not_judged.append(gap._replace(name=label))
+        for failure in gate.failures[:1]:
+            print(visible(f"{name} is worse than the threshold: {failure}"), file=sys.stderr)
+            has_failures = True
+    return coverage, has_failures
+
+
+def judge(report: Blame, reports: Mapping[str, Blame], args: Namespace) -> Callable[[], bool]:
+    """Put the gate's answer into the reports. Return what gives it, or raises it once they have been printed."""
+    if args.threshold is None:
+        return lambda: True
+    coverage, has_failures = _coverage(report, reports, args)
+    return lambda: coverage.passes(has_failures)

@@ -11,6 +11,7 @@ from netron_export.pipeline.models import models_of, pair_by_name
 from netron_export.readers.folders import Models, is_folder, quantized_twins
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.folder import FolderBlame
+from netron_export.reports.gate import Gap
 
 
 def _data_by_model(models: list[str], data: Any) -> dict[str, Any]:
@@ -44,6 +45,11 @@ def _fallback_for(name: str, plain: Models, fallbacks: Models | None) -> Any:
     return fallbacks[twins[name]]
 
 
+def _lone(plain: Models, rounded: Models, twins: Mapping[str, str]) -> list[str]:
+    paired = {*twins, *twins.values()}
+    return [name for name in {**plain, **rounded} if name not in paired]
+
+
 def _blame_of_folders(plain: Models, rounded: Models, data: Any, metric: object, fallbacks: Models | None) -> Blame:
     twins = quantized_twins(plain, rounded)
     if not twins:
@@ -53,27 +59,27 @@ def _blame_of_folders(plain: Models, rounded: Models, data: Any, metric: object,
         )
     samples = _data_by_model(list(twins), data)
     first = next(iter(twins))
+    gaps = [Gap(name, "it has no twin", "Pass folders of the same models") for name in _lone(plain, rounded, twins)]
     # Optimum's `model` and `model_quantized` are one pair, which needs no samples by name.
     if len(twins) == 1 and twins[first] != first:
         fallback = _fallback_for(first, plain, fallbacks)
-        return _blame_of_pair(plain[first], rounded[twins[first]], samples.get(first, data), metric, fallback)
+        report = _blame_of_pair(plain[first], rounded[twins[first]], samples.get(first, data), metric, fallback)
+        report._gaps = gaps
+        return report
     if not samples:
         raise ExportError(
             f"each model needs samples of its own. Pass a dict by name, or a folder with {first}.npz and the like."
         )
 
-    reports, remarks = {}, {}
+    reports = {}
     for name, twin in twins.items():
         if name in samples:
             reports[name] = _blame_of_pair(
                 plain[name], rounded[twin], samples[name], metric, _fallback_for(name, plain, fallbacks)
             )
         else:
-            remarks[name] = "Not measured: it has no samples"
-    for name in rounded:
-        if name not in twins and name not in twins.values():
-            remarks[name] = "Not measured: it has no twin"
-    return FolderBlame(rounded.title, reports, remarks)
+            gaps.append(Gap(name, "it has no samples", f"Put {name}.npz among the data, or pass the files themselves"))
+    return FolderBlame(rounded.title, reports, gaps)
 
 
 def blame_of(original: Any, quantized: Any, data: Any, metric: object, fallback: Any) -> Blame:

@@ -13,6 +13,7 @@ from netron_export.reports.base import Report, short_repr
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.check.report import Check
 from netron_export.reports.diff.report import COMMENT_BYTES, Diff
+from netron_export.reports.gate import Gap
 from netron_export.reports.summary.report import Summary
 from netron_export.support.text import markdown, visible
 
@@ -77,6 +78,10 @@ class FolderSummary(_ByModel, Summary):
 
 class FolderBlame(_ByModel, Blame):
     to_graph = _ByModel._graphs
+
+    def __init__(self, title: str, models: Mapping[str, Blame], gaps: list[Gap]) -> None:
+        super().__init__(title, models, {gap.name: f"Not measured: {gap.reason}" for gap in gaps})
+        self._gaps = gaps
 
     def names(self, count: int) -> NoReturn:
         raise self._only_for_one()

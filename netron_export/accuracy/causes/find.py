@@ -101,7 +101,7 @@ def _cause(scene: Scene, toolkit: Toolkit, kind: Kind, proof: Proof) -> Cause:
 def diagnose(
     pair: Pair, toolkit: Toolkit, measured: Measurement, blamed: list[Blamed], deployed: Deployed
 ) -> Diagnosis:
-    if measured.non_finite and measured.non_finite.model == "original":
+    if measured.is_random or (measured.non_finite and measured.non_finite.model == "original"):
         return Diagnosis([], {})
     progress.report("looking for causes")
     scene = _scene(pair, measured, blamed, deployed)

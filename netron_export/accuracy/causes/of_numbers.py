@@ -9,9 +9,10 @@ from netron_export.accuracy.causes.record import Kind, Proof, Scene, number_text
 from netron_export.accuracy.causes.sites import Span
 from netron_export.accuracy.causes.trial import MOST_TRIED, disturbed, share_of
 from netron_export.accuracy.effects import effects_of
+from netron_export.accuracy.estimate import decibels
 from netron_export.accuracy.masks import before_softmax
 from netron_export.accuracy.measure import Kept
-from netron_export.accuracy.noise import decibels, np
+from netron_export.accuracy.noise import np
 from netron_export.accuracy.programs import whole_model
 from netron_export.accuracy.remedies import CLIPPING, INPUTS
 from netron_export.running.base import Side
@@ -64,8 +65,10 @@ def _overflow(scene: Scene) -> Proof | None:
 
 
 def _saturation(scene: Scene) -> Proof | None:
-    exact, deployed = scene.measured.exact, scene.measured.deployed
-    if deployed is None or not scene.deployed.in_kernels or deployed.ratio <= exact.ratio:
+    if scene.measured.deployed is None or not scene.deployed.in_kernels:
+        return None
+    exact, deployed = scene.measured.exact, scene.measured.deployed.comparison
+    if deployed.ratio <= exact.ratio:
         return None
     layers = []
     for number, layer in enumerate(scene.blamed):

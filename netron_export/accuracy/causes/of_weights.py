@@ -10,6 +10,7 @@ from netron_export.accuracy.causes.sites import rounded_within
 from netron_export.accuracy.causes.trial import MOST_TRIED, Suspicion, proof_of
 from netron_export.accuracy.noise import median_channel, np
 from netron_export.accuracy.pairing import Edge
+from netron_export.accuracy.weights import weight_edge
 from netron_export.graph import notes
 from netron_export.graph.desc import NodeDesc
 from netron_export.graph.dtypes import elements
@@ -24,14 +25,6 @@ _MOST_NUMBERS = 64_000_000  # each trial passes all the tried weights' errors to
 def _has_one_scale(node: NodeDesc) -> bool:
     scheme = node.status.weights if node.status else None
     return bool(scheme and scheme.per_tensor and scheme.number_format == INT and not ops.op_of(node).looks_up)
-
-
-def _weight_edge(scene: Scene, number: int, side: Side) -> Edge | None:
-    network, at = scene.pair.twins.networks[side], scene.pair.twins.layers[number].nodes[side]
-    for edge in network.edges_into(at):
-        if edge.port_id in ops.op_of(network.nodes[at]).weights and network.is_constant[edge.tensor.node]:
-            return edge
-    return None
 
 
 def _channel_axes(node: NodeDesc, port_id: str, rank: int) -> tuple[int, ...]:
@@ -92,7 +85,7 @@ def _suspicion(scene: Scene, number: int, edge: Edge, weight: Array, stored: Arr
 def _per_tensor(scene: Scene) -> Proof | None:
     edges, count = {}, 0
     for number in scene.suspects:
-        plain, stored = (_weight_edge(scene, number, side) for side in Side)
+        plain, stored = (weight_edge(scene.pair.twins, side, scene.pair.twins.layers[number]) for side in Side)
         if plain and stored and _has_one_scale(scene.blamed[number].node) and count < _MOST_NUMBERS:
             edges[number] = plain, stored
             count += elements(scene.pair.twins.original.nodes[plain.tensor.node].outputs[plain.tensor.output].shape)

@@ -61,8 +61,8 @@ class Kind(NamedTuple):
 
 
 def number_text(number: float) -> str:
-    """Three digits, and no exponent for what people write without one."""
-    rounded = float(f"{number:.3g}") + 0.0
+    """Two digits, which give away no sample's value, and no exponent for what people write without one."""
+    rounded = float(f"{number:.2g}") + 0.0
     return f"{rounded:,.0f}" if 1_000 <= abs(rounded) < 1e7 else f"{rounded:.3g}"
 
 

@@ -116,6 +116,12 @@ class Span:
         return max(self.high, 0) - min(self.low, 0)
 
 
+def _outwards(bound: float, rounding: Callable[[float], int]) -> float:
+    """Return a bound with two significant digits, so that it gives away no sample's value."""
+    unit = 10.0 ** (math.floor(math.log10(abs(bound))) - 1) if bound else 1.0
+    return float(f"{rounding(bound / unit) * unit:.2g}")
+
+
 def rounded_within(values: Array, low: Array, high: Array, steps: int) -> Array:
     """Quantize as well as one can for these bounds, which may be arrays."""
     step = (np.maximum(high, 0, dtype=np.float64) - np.minimum(low, 0)) / steps
@@ -150,12 +156,13 @@ class Seen:
     def to_range(self) -> Range | None:
         if not self.is_static or not math.isfinite(self.limits.low + self.span.low):
             return None
+        low, high = _outwards(self.span.low, math.floor), _outwards(self.span.high, math.ceil)
         counts = np.zeros(_BINS, np.int64)
         for values in self.plain:
-            places = (values[np.isfinite(values)].astype(np.float64) - self.span.low) * _BINS
-            places /= (self.span.high - self.span.low) or 1
+            places = (values[np.isfinite(values)].astype(np.float64) - low) * _BINS
+            places /= (high - low) or 1
             counts += np.bincount(places.astype(np.int64).clip(0, _BINS - 1), minlength=_BINS)
-        return Range(self.limits.low, self.limits.high, self.span.low, self.span.high, counts.tolist())
+        return Range(float(f"{self.limits.low:.2g}"), float(f"{self.limits.high:.2g}"), low, high, counts.tolist())
 
 
 def _quantizers_alone(pair: Pair, sites: Sequence[Site]) -> LayersAlone:

@@ -20,6 +20,8 @@ from netron_export.reports.blame.figures import db_text, named_value, value_text
 from netron_export.reports.summary.ignored import ignored_scope_code
 from netron_export.support.text import counted, size_text
 
+_POOR_DB = 20
+
 
 class Spelling(NamedTuple):
     """How the reader asks for more: by a method, or by a flag."""
@@ -105,16 +107,26 @@ def _repair_advice(findings: Findings, spelling: Spelling) -> Iterator[str]:
 
 def _rounding_advice(findings: Findings, spelling: Spelling) -> Iterator[str]:
     metric, has_layers = findings.metric, bool(findings.layers or unmeasured_layers(findings))
+    worst_db, worst_name = min(((one.value, name) for name, one in findings.outputs), default=(findings.output_db, ""))
     if findings.non_finite and findings.non_finite.model == "original":
         yield "Mend the float model or the samples first: the figures leave out what is no number there."
+    elif findings.own_noise_db is not None:
+        yield (
+            f"The float model differs from itself: two runs on one sample have {db_text(findings.own_noise_db)}. "
+            "Make its random numbers an input, or turn them off, to see what quantizing does to the outputs."
+        )
+    elif findings.is_same_model and findings.is_reference_quantized:
+        yield "Both models are quantized, and compute the same. Pass the float model first, to see what that costs."
     elif findings.repair.advice.count:
         yield from _repair_advice(findings, spelling)
-    elif findings.output_db >= FINE_DB and not has_layers:
+    elif worst_db >= FINE_DB and not has_layers and not findings.left_out:
         yield "No layer of the second model was quantized anew, and the outputs agree, so there is nothing to blame."
-    elif findings.output_db >= FINE_DB:
+    elif worst_db >= FINE_DB:
         yield "Rounding changes what was compared by under one per cent. No layer needs to stay in float."
     elif not findings.layers:
         yield "The outputs differ, but in no layer that can be measured. Do the two models have the same weights?"
+    elif worst_db < _POOR_DB and len(findings.outputs) > 1 and metric.name != "db":
+        yield f"One output suffers most: {worst_name} has {db_text(worst_db)}. The metric db looks at all of them."
     elif metric.is_fine or metric.value == metric.perfect:
         yield f"With {named_value(metric.name, metric.value)} on these samples, no layer needs to stay in float."
     elif findings.repair.source == FALLBACK:

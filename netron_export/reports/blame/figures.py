@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from netron_export.accuracy.estimate import EXACT_DB, Estimate
 from netron_export.accuracy.findings import Blamed
 from netron_export.display import labels, metrics
 from netron_export.graph.desc import NodeDesc
@@ -30,6 +31,16 @@ def value_text(metric: str, value: float) -> str:
 def named_value(metric: str, value: float) -> str:
     """Decibels have their unit, and the others need their name."""
     return value_text(metric, value) if metric == "db" else f"{metric} {value_text(metric, value)}"
+
+
+def estimate_text(metric: str, estimate: Estimate) -> str:
+    """Return a value with how far it may be off, as in ``33.1 dB ± 0.4``."""
+    text, margin = value_text(metric, estimate.value), estimate.margin
+    if margin is None or abs(estimate.value) >= EXACT_DB:
+        return text
+    if metric == "db":
+        return f"{text} ± {margin:.1f}"
+    return f"{text} ± {margin:.2g}" if metric not in ("top1", "cosine") else f"{text} ± {value_text(metric, margin)}"
 
 
 def layer_label(layer: Blamed) -> str:

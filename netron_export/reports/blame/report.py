@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -17,7 +17,9 @@ from netron_export.reports.base import Report
 from netron_export.reports.blame import words
 from netron_export.reports.blame.advice import IN_A_SHELL, IN_PYTHON, Spelling, code_for, toolkit_names
 from netron_export.reports.blame.causes import evidence_text, setting_text
+from netron_export.reports.blame.gate import Gate, judged
 from netron_export.reports.blame.verdict import verdict_of
+from netron_export.reports.gate import Gap
 from netron_export.support.sizes import bytes_in
 
 
@@ -47,9 +49,12 @@ class Blame(Report):
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
         self._spelling: Spelling = IN_PYTHON
+        self._gate: Gate | None = None
+        self._gaps: list[Gap] = []
+        """The models of its folders that were not measured."""
 
-    def _value(self, value: float) -> float | None:
-        return _rounded(value) if self._findings.metric.name == "db" else _number(value)
+    def _value(self, value: float | None) -> float | None:
+        return _rounded(value) if self._findings.metric.name == "db" or value is None else _number(value)
 
     @property
     def causes(self) -> list[dict[str, Any]]:
@@ -126,19 +131,32 @@ class Blame(Report):
         return self.to_graph()
 
     def _verdicts(self) -> Mapping[str, Verdict]:
-        return {"": verdict_of(self._findings, self._spelling)}
+        return {"": verdict_of(self._findings, self._spelling, self._gate)}
 
     def to_dict(self) -> dict[str, Any]:
         """Return what ``to_json`` prints."""
         findings, advice = self._findings, self._findings.repair.advice
+        written, deployed = findings.written.value, findings.deployed.figures and findings.deployed.figures.value
         return {
+            **(self._gate.to_dict() if self._gate else {}),
             "causes": self.causes,
             "metric": {"name": findings.metric.name, "value": self._value(findings.metric.value)},
-            **{name: _number(value) for name, value in findings.of_logits.items()},
+            "margin": self._value(written.margin),
+            "worst_sample": {
+                "name": findings.sample_names[written.worst_sample],
+                "value": self._value(written.worst_value),
+            },
+            **{name: _number(estimate.value) for name, estimate in findings.of_logits.items()},
             "output_db": _rounded(findings.output_db),
             "deployed_db": _rounded(findings.deployed.db),
+            "deployed_value": deployed and self._value(deployed.value),
+            "deployed_margin": deployed and self._value(deployed.margin),
+            "own_noise_db": _rounded(findings.own_noise_db),
             "deployed_reason": findings.deployed.reason,
-            "outputs": [{"name": name, "output_db": _rounded(db)} for name, db in findings.outputs],
+            "outputs": [
+                {"name": name, "output_db": _rounded(db.value), "margin_db": _rounded(db.margin)}
+                for name, db in findings.outputs
+            ],
             "left_out": [{"name": name, "reason": reason} for name, reason in findings.left_out],
             "layers": self.layers,
             "bytes": findings.bytes,
@@ -150,7 +168,7 @@ class Blame(Report):
         }
 
     def _tables(self) -> list[Table]:
-        return words.tables(self._findings, self._spelling)
+        return [*([self._gate.table()] if self._gate else []), *words.tables(self._findings, self._spelling)]
 
 
 def repair_code(report: Blame, count: int) -> str:
@@ -168,5 +186,11 @@ def for_a_shell(report: Blame, by_size: bool) -> None:
         report._findings = report._findings._replace(repair=report._findings.repair_by_size())
 
 
-def is_worse(report: Blame, threshold: float) -> bool:
-    return report._findings.metric.is_worse_than(threshold)
+def held_against(report: Blame, threshold: float, outputs: Sequence[str], may_be_same: bool) -> Gate:
+    """Judge a report, which then opens with the answer."""
+    report._gate = judged(report._findings, threshold, outputs, may_be_same)
+    return report._gate
+
+
+def output_names(report: Blame) -> list[str]:
+    return report._findings.output_names

@@ -25,6 +25,7 @@ from netron_export.reports.blame import words
 from netron_export.reports.blame.advice import Spelling, code_for, deployed_advice, layer_advice, toolkit_names
 from netron_export.reports.blame.causes import evidence_text
 from netron_export.reports.blame.figures import NO_NUMBER_DB, db_text, layer_label, named_value, value_text
+from netron_export.reports.blame.gate import Gate
 from netron_export.support.text import counted, size_text
 
 _NAMED_LAYERS = 3
@@ -119,17 +120,18 @@ def _detail(layer: Blamed) -> Detail:
     if span is None or not all(map(math.isfinite, span[:4])):
         return Detail(label, figures, _why_no_range(layer))
     remark = (
-        f"In the float model its input spans {span.samples_low:.3g} to {span.samples_high:.3g}. "
-        f"The quantizer covers {span.low:.3g} to {span.high:.3g}."
+        f"In the float model its input spans {span.samples_low:g} to {span.samples_high:g}. "
+        f"The quantizer covers {span.low:g} to {span.high:g}."
     )
     return Detail(label, figures, remark, Histogram(*span))
 
 
-def verdict_of(findings: Findings, spelling: Spelling) -> Verdict:
+def verdict_of(findings: Findings, spelling: Spelling, gate: Gate | None) -> Verdict:
     advice = layer_advice(findings, spelling)
     gist = [*deployed_advice(findings), *advice[:1]]
     opening: list[Block] = [*map(Text, gist), plain_rows(words.overview(findings).rows), Text(DECIBELS, True)]
     parts = [
+        Part(gate.headline if gate else "", [plain_rows(gate.table().rows)] if gate else []),
         Part("", opening),
         *[_cause(cause, findings) for cause in findings.causes],
         _repair(findings, advice[1:]),

@@ -8,7 +8,7 @@ from netron_export.accuracy.findings import FALLBACK, Findings, Repair, Step
 from netron_export.display.tables import Table
 from netron_export.reports.blame.advice import Spelling, advice_lines, unmeasured_layers
 from netron_export.reports.blame.causes import causes_table
-from netron_export.reports.blame.figures import db_text, layer_label, value_text
+from netron_export.reports.blame.figures import db_text, estimate_text, layer_label, named_value, value_text
 from netron_export.support.text import counted, size_text
 
 _LISTED = 10
@@ -26,16 +26,22 @@ def meaning_of(metric: str) -> str:
 
 
 def overview(findings: Findings) -> Table:
-    rows = [["signal to noise", f"{db_text(findings.output_db)} on {counted(findings.samples, 'sample')}"]]
+    written, deployed, metric = findings.written, findings.deployed, findings.metric.name
+    figure = estimate_text("db", written.db) if findings.outputs else db_text(findings.output_db)
+    rows = [["signal to noise", f"{figure} on {counted(findings.samples, 'sample')}"]]
     if len(findings.outputs) > 1:
-        worst_first = sorted(findings.outputs, key=lambda output: output[1])
-        rows += [[f"  {name}", db_text(db)] for name, db in worst_first[:_LISTED]]
-    for name, value in {findings.metric.name: findings.metric.value, **findings.of_logits}.items():
+        worst_first = sorted(findings.outputs, key=lambda output: output[1].value)
+        rows += [[f"  {name}", estimate_text("db", estimate)] for name, estimate in worst_first[:_LISTED]]
+    for name, estimate in {metric: written.value, **findings.of_logits}.items():
         if name != "db":
-            rows.append([meaning_of(name), value_text(name, value)])
-    deployed = findings.deployed
-    figure = "does not run" if deployed.db is None else db_text(deployed.db)
+            rows.append([meaning_of(name), estimate_text(name, estimate)])
+    figure = "does not run" if deployed.figures is None else estimate_text("db", deployed.figures.db)
+    if deployed.figures and metric != "db":
+        figure += f", {metric} {estimate_text(metric, deployed.figures.value)}"
     rows.append([f"as {deployed.runtime} runs it here", figure])
+    if findings.samples > 1 and written.value.worst_mean != written.value.perfect:
+        name = findings.sample_names[written.value.worst_sample]
+        rows.append(["worst sample", f"{named_value(metric, written.value.worst_value)}, {name}"])
     if findings.non_finite:
         rows.append(
             ["NaN or infinity", f"first in {findings.non_finite.name} of the {findings.non_finite.model} model"]
