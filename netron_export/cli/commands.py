@@ -169,7 +169,6 @@ def _diff(args: Namespace) -> Answer:
             before, after, only_quantization=args.only_quantization, profile=args.profile, data=args.data
         )
         _draw(report, args.output, f"{Path(args.before).stem} → {Path(args.after).stem}")
-    _tell_left_out(before, after)
     return Answer(_printed(report, args), not report)
 
 

@@ -53,6 +53,8 @@ class Constant:
     """It is stored in a way that the reader cannot describe."""
     has_input_scale: bool = field(default=False, compare=False)
     """It holds the calibrated scale of the input that ``input_bits`` speaks of."""
+    is_bad_scale: bool = field(default=False, compare=False)
+    """It is a scale that is given as a plain number, and that is zero or not finite."""
 
 
 @dataclass(slots=True, init=False)
@@ -202,6 +204,8 @@ class GraphDesc:
     view: dict[str, str] = field(default_factory=dict)
     recipe: dict[str, str] = field(default_factory=dict, init=False)
     """For the package's own use: the model's record of how it was compressed and is to be run, by slashed keys."""
+    store: Any = field(default=None, init=False, compare=False)
+    """For the package's own use: the ``Store`` of its constants' numbers, if any. No pass hands it on."""
 
     def __repr__(self) -> str:
         return f"<GraphDesc {self.name!r}: {len(self.nodes)} nodes, {len(self.edges)} edges>"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from netron_export.errors import ExportError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 MAX_FILE_BYTES = 2 << 30
 MAX_OPERATIONS = 2_000_000

@@ -85,9 +85,9 @@ _LAYERS = table(
 _OTHERS = table(
     ("FakeQuantize FakeConvert", Op(role=Role.FAKE_QUANTIZE, ranges=AllBut(at(0)))),
     ("DynamicQuantize", Op(role=Role.QUANTIZE)),
-    ("Multiply Divide", Op(role=Role.SCALE)),
-    ("Add", Op(role=Role.SHIFT, fuses=True)),
-    ("Subtract", Op(role=Role.SHIFT)),
+    ("Multiply Divide", Op(role=Role.SCALE, settings=named("left right"), may_learn=True)),
+    ("Add", Op(role=Role.SHIFT, fuses=True, settings=named("left right"), may_learn=True)),
+    ("Subtract", Op(role=Role.SHIFT, settings=named("left right"), may_learn=True)),
     ("Flatten Permute Identity Reorder Convert ConvertLike", _rearranging()),
     ("Dropout", replace(_rearranging(), settings=named("- ratio training_mode"))),
     ("Reshape", _rearranging("- shape")),

@@ -13,6 +13,7 @@ from netron_export.grouping.modes import MODES, GroupFunction, group_nodes
 from netron_export.quantization.activations import mark_quantized_inputs, without_input_statuses
 from netron_export.quantization.fold import fold_weights, unfolded
 from netron_export.quantization.ranges import drop_ranges
+from netron_export.quantization.used_bits import note_used_bits
 from netron_export.selection.cut import select
 from netron_export.selection.numbers import with_metrics
 from netron_export.selection.patterns import Patterns
@@ -76,6 +77,7 @@ class View:
         """With ``groups_above``, the mode ``auto`` groups any graph that has more boxes."""
         # A status needs the ranges, and the quantizers outside a cut, so it comes first.
         folded = analysed(graph)
+        note_used_bits(graph, folded, is_for_export=True)
         graph = folded if self.fold or graph.view.get("fold") else unfolded(graph, folded)
         if self.metrics:
             graph = with_metrics(graph, self.metrics)

@@ -5,15 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from netron_export import readers
+from netron_export.graph.desc import GraphDesc
 from netron_export.pipeline.models import each, models_of, pair_by_name
 from netron_export.pipeline.options import analysed
+from netron_export.quantization.faults import Fault, faults_of
 from netron_export.quantization.ranges import drop_ranges
-from netron_export.readers.left_out import left_out_of
-from netron_export.reports.check.judge import Judge, judged, refuse_slips
+from netron_export.quantization.used_bits import note_used_bits
+from netron_export.readers.left_out import with_all_models
+from netron_export.reports.check.judge import Judge, coverage_of, judged, refuse_slips
 from netron_export.reports.check.report import Check
 from netron_export.reports.check.rules import Rules
 from netron_export.reports.diff.older import with_narrow_floats
 from netron_export.reports.diff.report import Diff
+from netron_export.reports.diff.untold import unread_settings
 from netron_export.reports.folder import FolderCheck, FolderDiff, FolderSummary
 from netron_export.reports.summary.report import Summary
 
@@ -28,29 +32,36 @@ def check_of(source: Any, rules: Rules, example_input: Any = None) -> Check:
         graph = readers.read(model, example_input)
         return judged(graph, analysed(graph), rules)
 
-    models = models_of(source)
-    left_out = left_out_of(models)
-    left_out.refuse_troubles()
+    models = with_all_models(models_of(source))
     judges = each(models, judge)
     refuse_slips(rules, judges)
-    if models.is_several:
-        verdicts = each(judges, lambda judge: Check(judge.failures, judge.seen, judge.unseen))
-        return FolderCheck(models.title, verdicts, left_out.remarks)
-    only = judges.first
-    return Check(only.failures, only.seen, only.unseen + left_out.remarks)
+    coverage = coverage_of(judges)
+    verdicts = each(judges, lambda judge: Check(judge.failures, judge.seen, judge.coverage))
+    verdict: Check = FolderCheck(models.title, verdicts, coverage) if models.is_several else verdicts.first
+    coverage.passes(bool(verdict.failures))
+    return verdict
 
 
 def diff_of(
     before: Any, after: Any, only_quantization: bool, example_input: Any = None, in_turns: bool = False
 ) -> Diff:
-    def compared(*sources: Any) -> Diff:
-        graphs = (with_narrow_floats(readers.read(source, example_input)) for source in sources)
-        first, second = (drop_ranges(analysed(graph)) for graph in graphs)
-        return Diff(first, second, only_quantization, in_turns)
+    def side(source: Any) -> tuple[GraphDesc, GraphDesc, list[Fault]]:
+        graph = readers.read(source, example_input)
+        faults, folded = faults_of(graph), analysed(with_narrow_floats(graph))
+        note_used_bits(graph, folded, is_for_export=False)
+        return graph, drop_ranges(folded), faults
 
-    old, new = models_of(before), models_of(after)
-    for models in old, new:
-        left_out_of(models).refuse_troubles()
-    if not pair_by_name(old, new):
-        return compared(old.first, new.first)
-    return FolderDiff(old, new, {name: compared(old[name], new[name]) for name in new if name in old})
+    def compared(*sources: Any) -> Diff:
+        (old_read, first, old_faults), (new_read, second, new_faults) = map(side, sources)
+        gaps = unread_settings(old_read, second, only_quantization) + unread_settings(
+            new_read, first, only_quantization
+        )
+        return Diff(first, second, only_quantization, in_turns, (old_faults, new_faults), gaps)
+
+    old, new = with_all_models(models_of(before)), with_all_models(models_of(after))
+    if pair_by_name(old, new):
+        report: Diff = FolderDiff(old, new, {name: compared(old[name], new[name]) for name in new if name in old})
+    else:
+        report = compared(old.first, new.first)
+    report._coverage().passes(bool(report))
+    return report

@@ -60,6 +60,17 @@ def _body_prefix(prefix: str, node: NodeDesc, label: str) -> str:
     return f"{prefix}{node.node_id}/{label}/"
 
 
+def constants_by_key(graph: GraphDesc, prefix: str = "") -> dict[str, NodeDesc]:
+    """Return the Consts of a graph and its bodies, by the keys that their rows get."""
+    constants = {}
+    for node in graph.nodes:
+        if node.node_type == ops.CONST:
+            constants[prefix + node.node_id] = node
+        for label, body in node.bodies.items():
+            constants |= constants_by_key(body, _body_prefix(prefix, node, label))
+    return constants
+
+
 class _Folding:
     """One graph. ``outer`` has the constant operands of the node that runs it, and ``prefix`` keeps keys apart."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from netron_export.display.tables import html_text
@@ -12,8 +12,8 @@ from netron_export.readers.folders import Models
 from netron_export.reports.base import Report, short_repr
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.check.report import Check
-from netron_export.reports.diff.report import COMMENT_BYTES, Diff
-from netron_export.reports.gate import Gap
+from netron_export.reports.diff.report import COMMENT_BYTES, NO_DIFFERENCE, Diff
+from netron_export.reports.gate import Coverage, Gap
 from netron_export.reports.summary.report import Summary
 from netron_export.support.text import markdown, visible
 
@@ -103,23 +103,22 @@ class FolderBlame(_ByModel, Blame):
 
 
 class FolderCheck(_ByModel, Check):
-    def __init__(self, title: str, models: Mapping[str, Check], unseen: Sequence[str] = ()) -> None:
+    def __init__(self, title: str, models: Mapping[str, Check], coverage: Coverage) -> None:
         super().__init__(title, models)
-        self._unseen = unseen
+        self._coverage = coverage
 
     @property
     def _judged(self) -> list[dict[str, Any]]:
         return self._joined("_judged")
 
     def to_markdown(self) -> str:
-        return "\n\n".join([f"**{self._headline()}**", *map(markdown, self._unseen), super().to_markdown()])
+        return "\n\n".join([f"**{self._headline()}**", super().to_markdown()])
 
     def _text(self) -> str:
-        return "\n".join([self._headline(), *map(visible, self._unseen), "", super()._text()])
+        return "\n".join([self._headline(), "", super()._text()])
 
     def _repr_html_(self) -> str:
-        lines = [self._headline(), *self._unseen]
-        return "".join(f"<div>{html_text(line)}</div>" for line in lines) + super()._repr_html_()
+        return f"<div>{html_text(self._headline())}</div>" + super()._repr_html_()
 
     @property
     def failures(self) -> list[dict[str, Any]]:
@@ -154,8 +153,11 @@ class FolderDiff(_ByModel, Diff):
     def _time_facts(self) -> dict[str, Any]:
         return {}
 
-    def _not_compared(self) -> list[str]:
-        return [f"{name}: {gap}" for name, report in self.models.items() for gap in report._not_compared()]
+    def _coverage(self) -> Coverage:
+        gaps = [
+            gap._replace(name=name) for name, report in self.models.items() for gap in report._coverage().not_judged
+        ]
+        return Coverage(list(self.models), gaps)
 
     def _markdown_of(self, report: Diff) -> str:
         return report._markdown(COMMENT_BYTES // len(self.models))
@@ -168,4 +170,4 @@ class FolderDiff(_ByModel, Diff):
         for name, report in self.models.items():
             if report:
                 texts[name] = repr(report)[1:-1]
-        return short_repr([f"{name}: {text}" for name, text in texts.items()] or ["No difference"])
+        return short_repr([f"{name}: {text}" for name, text in texts.items()] or [NO_DIFFERENCE])

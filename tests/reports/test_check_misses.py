@@ -117,7 +117,8 @@ def test_verdict_says_what_was_judged(tmp_path):
         "no_float saw 2 layers",
         "This export is a cut (only blocks.0). The rest of the model was not judged.",
     ]
-    assert "no_float saw no layer at all" in str(check(saved.STATEFUL, no_float=True))
+    with pytest.raises(ExportError, match="saw no layer"):
+        check(saved.STATEFUL, no_float=True)
 
 
 @pytest.mark.parametrize("name", ["Convert Gather", "Reduce.*", "Convert|Gather", "Conv*", "v0::Convert", "Fake"])
@@ -180,11 +181,10 @@ def test_subfolder_that_cannot_be_listed_stops_the_gate(folder):
         check(folder, no_float=True)
 
 
-def test_models_below_the_one_on_top_are_named(folder, command):
+def test_models_below_the_one_on_top_are_judged(folder, command):
     shutil.copy(saved.DEMO, folder / "below/float.xml")
-    assert "float.xml" in str(check(folder, no_float=True))
-    for words in ["summary", folder], ["diff", folder, folder]:
-        assert "float.xml" in command(*words).stderr
+    assert {failure["model"] for failure in check(folder, no_float=True).failures} == {"below/float"}
+    assert "float.xml" in command("summary", folder).stderr
 
 
 def test_folder_verdict_comes_first_and_counts_by_model(folder):

@@ -1,4 +1,4 @@
-"""ONNX models and files. External data is never opened."""
+"""ONNX models and files. Reading one opens no external data."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from netron_export.readers.onnx import operands, values
 from netron_export.readers.onnx.binding import bind
 from netron_export.readers.onnx.checks import check_model, check_names, damaged
 from netron_export.readers.onnx.inference import Inference, value_type
+from netron_export.readers.onnx.store import Tensors
 from netron_export.readers.onnx.weightless import onnx
 from netron_export.readers.settings import note_settings
 
@@ -266,7 +267,7 @@ class _Scope:
         bind(call, inner.parameters, inner.results)
 
 
-def read(model: ModelProto) -> GraphDesc:
+def read(model: ModelProto, path: Path | None = None) -> GraphDesc:
     model = cast("ModelProto", getattr(model, "model_proto", model))  # the dynamo exporter's ONNXProgram
     check_model(model)
     graph, inference = model.graph, Inference(model)
@@ -278,6 +279,7 @@ def read(model: ModelProto) -> GraphDesc:
     shared = _Shared(inference, functions, opset)
     described = _Scope(shared, graph.name, {}).read(graph.node, inference.of_graph(), graph.input, outputs, graph)
     note_settings(described, lambda constant: values.numbers_of(shared.stored.get(id(constant))))
+    described.store = Tensors(shared.stored, path)
     return described
 
 
@@ -288,4 +290,4 @@ def read_file(path: Path) -> GraphDesc:
         model = onnx.load_model_from_string(path.read_bytes())
     except (DecodeError, UnicodeDecodeError) as error:
         raise ExportError(f"not an ONNX model, or cut short ({first_line(error)}). Export it again.") from error
-    return read(model)
+    return read(model, path)

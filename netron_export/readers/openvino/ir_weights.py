@@ -11,25 +11,27 @@ from pathlib import Path
 from typing import BinaryIO
 
 from netron_export import ops
+from netron_export.errors import ExportError
 from netron_export.graph.desc import Constant, Dim, GraphDesc, NodeDesc, PortDesc
 from netron_export.graph.dtypes import INDEX_TYPES, element_type, elements, stored_bytes, width
 from netron_export.graph.numbers import whole_number
+from netron_export.graph.store import STRUCT_CODES, Data, Store, in_file, unpacked
 from netron_export.readers.builder import worth_reading
 from netron_export.readers.settings import note_settings
 from netron_export.readers.xmlfile import Element
 
-_STRUCT_CODES = {"i32": "i", "i64": "q", "u32": "I", "u64": "Q", "f16": "e", "f32": "f", "f64": "d", "boolean": "?"}
-_LARGEST_SETTING = 8 * ops.MAX_SHOWN_VALUES
 _ALIGNMENT = 64
 
 
-class Bin:
+class Bin(Store):
     """Where the constants of one IR lie in its ``.bin``."""
 
     def __init__(self) -> None:
         self._end = 0
         self._small: list[tuple[NodeDesc, int]] = []
-        self._places: dict[int, tuple[int, int]] = {}  # of what may be a setting, by the id of its node
+        self._places: dict[int, tuple[int, int]] = {}  # by the id of its node
+        self._found: Path | None = None
+        self._path: Path | None = None  # the same, once it may be read
 
     def locate(self, node: NodeDesc) -> None:
         """Note a Const's place, and drop the attributes that only repeat its port or change with each save."""
@@ -45,21 +47,45 @@ class Bin:
         offset, size = whole_number(offset_text), whole_number(size_text)
         if offset + size > self._end:
             self._end = offset + size
-        if size <= _LARGEST_SETTING:
-            self._places[id(node)] = offset, size
+        self._places[id(node)] = offset, size
         if node.node_type == ops.CONST and node.outputs and node.outputs[0].precision in INDEX_TYPES:
             port = node.outputs[0]
             if worth_reading(port.precision, port.shape) and size == stored_bytes(port.precision, port.shape):
                 self._small.append((node, offset))
 
     def read_small_values(self, xml_path: Path, graph: GraphDesc) -> None:
+        graph.store = self
+        if self._end:
+            self.lacks = f"{xml_path} has no .bin that fits it"
         for suffix in ".bin", ".BIN":
             with suppress(OSError, ValueError, struct.error):
                 path = xml_path.with_suffix(suffix)
+                if not path.is_file():
+                    continue
+                self._found = path
                 # A .bin of another size is a stale one or a pointer, and would give false values.
-                if path.is_file() and 0 <= path.stat().st_size - self._end < _ALIGNMENT:
+                if 0 <= path.stat().st_size - self._end < _ALIGNMENT:
                     self._read_from(path, graph)
+                    self._path, self.lacks = path, ""
                     return
+
+    def open_all(self) -> None:
+        if self._found and (size := self._found.stat().st_size) < self._end:
+            raise ExportError(
+                f"{self._found}: it is cut short, with {size:,} of {self._end:,} bytes. Copy or save the model again."
+            )
+        self._path = self._found  # OpenVINO also runs one that is too long
+
+    def data_of(self, constant: NodeDesc) -> Data | None:
+        offset, size = self._places.get(id(constant), (-1, 0))
+        if self._path is None or offset < 0 or not constant.outputs:
+            return None
+        port = constant.outputs[0]
+        return (
+            in_file(port.precision, self._path, offset, size)
+            if size == stored_bytes(port.precision, port.shape)
+            else None
+        )
 
     def _numbers(self, file: BinaryIO, constant: NodeDesc) -> Sequence[float] | None:
         port = constant.outputs[0]
@@ -67,10 +93,7 @@ class Bin:
         if size != stored_bytes(port.precision, port.shape):
             return None
         file.seek(offset)
-        data = file.read(size)
-        if port.precision == "bf16":  # the upper half of an f32
-            return [struct.unpack("<f", b"\0\0" + data[at : at + 2])[0] for at in range(0, size, 2)]
-        return struct.unpack(f"<{elements(port.shape)}{_STRUCT_CODES[port.precision]}", data)
+        return unpacked(file.read(size), port.precision)
 
     def _read_from(self, path: Path, graph: GraphDesc) -> None:
         values: dict[tuple[int, str, tuple[Dim, ...]], tuple[int, ...]] = {}
@@ -79,7 +102,7 @@ class Bin:
                 port = node.outputs[0]
                 key = offset, port.precision, tuple(port.shape)
                 if key not in values:
-                    layout = f"<{elements(port.shape)}{_STRUCT_CODES[port.precision]}"
+                    layout = f"<{elements(port.shape)}{STRUCT_CODES[port.precision]}"
                     file.seek(offset)
                     values[key] = struct.unpack(layout, file.read(struct.calcsize(layout)))
                 port.constant = Constant(node.name, node.node_id, values[key])

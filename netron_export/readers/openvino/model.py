@@ -8,8 +8,9 @@ from typing import Any
 from netron_export import ops
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Constant, GraphDesc, NodeDesc
-from netron_export.graph.dtypes import dimension, element_type
+from netron_export.graph.dtypes import dimension, element_type, elements, width
 from netron_export.graph.limits import check_depth
+from netron_export.graph.store import Data, Store, in_memory
 from netron_export.readers import bodies
 from netron_export.readers.builder import (
     Builder,
@@ -123,12 +124,14 @@ def _read_model(model: Any, depth: int) -> tuple[GraphDesc, dict[str, NodeDesc]]
     return builder.graph, nodes
 
 
-def _numbers(constant: NodeDesc) -> list[float] | None:
-    if constant.source.get_type_name() != "Constant":  # a compiled model keeps no numbers
-        return None
-    if constant.outputs[0].precision == "bf16":  # which NumPy lacks
-        return [float(text) for text in constant.source.get_value_strings()]
-    return list(constant.source.get_data().reshape(-1).tolist())
+class _Constants(Store):
+    def data_of(self, constant: NodeDesc) -> Data | None:
+        if constant.source.get_type_name() != "Constant":  # a compiled model keeps no numbers
+            return None
+        port = constant.outputs[0]
+        if not (width(port.precision) and elements(port.shape)):
+            return None
+        return in_memory(port.precision, constant.source.data.reshape(-1).view("uint8").data)
 
 
 def read(source: Any) -> GraphDesc:
@@ -137,6 +140,6 @@ def read(source: Any) -> GraphDesc:
     settle_kernels(graph)
     if model is not source:
         note_idle_counters(graph, source)
-    note_settings(graph, _numbers)
-    graph.recipe = recipe_of_model(model)
+    graph.recipe, graph.store = recipe_of_model(model), _Constants()
+    note_settings(graph, graph.store.numbers_of)
     return graph

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -84,6 +85,7 @@ def is_calibrated(key: str, value: object) -> bool:
 def _calibrated_port(name: str, value: float) -> PortDesc:
     """The number never enters the file. Whether it is zero tells symmetric from not."""
     constant = Constant(name, name, zero=value == 0)
+    constant.is_bad_scale = name.endswith("scale") and (value == 0 or not math.isfinite(value))
     return PortDesc("", "f32" if isinstance(value, float) else "i64", (), constant=constant)
 
 

@@ -18,6 +18,7 @@ from netron_export.ops.record import Role
 from netron_export.ops.spelling import spell
 from netron_export.readers.builder import Builder, TensorType
 from netron_export.readers.torch import calls, stated
+from netron_export.readers.torch.store import Held, with_store
 from netron_export.readers.torch.subclasses import open_subclasses
 from netron_export.readers.torch.untyped import missing_values
 
@@ -240,7 +241,9 @@ class _Reader:
         for name, tensor in self.contents.items():
             if name is not None and stated.is_subclass(tensor):
                 wrapped[name] = stated.is_symmetric(tensor)
-        return open_subclasses(self.builder.graph, wrapped)
+        graph = self.builder.graph
+        held = {node.name: self.tensors[node.node_id] for node in graph.nodes if node.node_id in self.tensors}
+        return with_store(open_subclasses(graph, wrapped), Held(held))
 
 
 def read_program(program: Any, depth: int = 0) -> GraphDesc:

@@ -16,6 +16,7 @@ from netron_export.graph.topology import Topology
 from netron_export.readers.builder import TensorType, functions_graph
 from netron_export.readers.nncf import graph as nncf
 from netron_export.readers.torch import fx, stated
+from netron_export.readers.torch.store import Held, with_store
 from netron_export.readers.torch.subclasses import restate
 
 torch = require("torch", "reading a PyTorch model")
@@ -94,7 +95,7 @@ def _trace_with_nncf(module: Any, example: Any) -> GraphDesc:
             graph.nodes[at].inputs[0].precision = precision
     for node in graph.nodes:
         del node.attrs["metatype"]
-    return graph
+    return with_store(graph, Held({**dict(module.named_buffers()), **dict(module.named_parameters())}))
 
 
 def _read_module(module: Any, example: Any) -> GraphDesc:

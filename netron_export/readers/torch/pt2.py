@@ -22,6 +22,7 @@ from netron_export.graph.dtypes import dimension, element_type
 from netron_export.ops.spelling import spell
 from netron_export.readers.builder import Builder, TensorType, functions_graph
 from netron_export.readers.torch import calls, stated
+from netron_export.readers.torch.store import Archived, Place, with_store
 from netron_export.readers.torch.subclasses import open_subclasses
 
 _GRAPH_FILE = re.compile(r"(?:.*/)?(?:models/([^/]+)|serialized_exported_program)\.json")
@@ -216,6 +217,20 @@ def _pickled_weights(archive: zipfile.ZipFile, model: str) -> set[str]:
     return set()
 
 
+def _places(archive: zipfile.ZipFile, model: str) -> dict[str, Place]:
+    """Return where the plain tensors lie, by their names."""
+    members = {info.filename: info for info in archive.infolist()}
+    places = {}
+    for filename, info in members.items():
+        is_list = filename.endswith((f"/{model}_weights_config.json", f"/{model}_constants_config.json"))
+        if is_list and info.file_size <= limits.MAX_FILE_BYTES:
+            for name, entry in _json(archive, info)["config"].items():
+                if not entry.get("use_pickle") and entry.get("tensor_meta"):
+                    member = members.get(f"{filename.rpartition('/')[0]}/{entry['path_name']}")
+                    places[name] = Place(member, int(entry["tensor_meta"]["storage_offset"].get("as_int", 0)))
+    return places
+
+
 def _read_program(program: dict[str, Any], pickled: set[str]) -> GraphDesc:
     if (major := _checked(program["schema_version"]["major"], int, "the version")) != _SCHEMA_MAJOR:
         raise ExportError(
@@ -237,7 +252,7 @@ def _read_program(program: dict[str, Any], pickled: set[str]) -> GraphDesc:
     return open_subclasses(_Reader(module["graph"], 0).read(stored, states), dict.fromkeys(pickled))
 
 
-def _read_archive(archive: zipfile.ZipFile) -> GraphDesc:
+def _read_archive(archive: zipfile.ZipFile, path: Path) -> GraphDesc:
     members = {}
     for info in archive.infolist():
         if match := _GRAPH_FILE.fullmatch(info.filename):
@@ -246,16 +261,17 @@ def _read_archive(archive: zipfile.ZipFile) -> GraphDesc:
         raise ExportError("this archive has no exported program in it. Write one with torch.export.save.")
     if sum(info.file_size for info in members.values()) > limits.MAX_FILE_BYTES:
         raise ExportError("the graph in this archive is larger than the limit. Export a part of the model.")
-    programs = {}
+    programs, places = {}, dict[str, Place]()
     for name, info in sorted(members.items()):
         programs[name] = _read_program(_json(archive, info), _pickled_weights(archive, name))
-    return functions_graph(programs)
+        places |= _places(archive, name)
+    return with_store(functions_graph(programs), Archived(path, places))
 
 
 def read_file(path: Path) -> GraphDesc:
     try:
         with zipfile.ZipFile(path) as archive:
-            return _read_archive(archive)
+            return _read_archive(archive, path)
     except (*_ARCHIVE_FAULTS, *_SCHEMA_FAULTS) as error:
         raise ExportError(
             f"not a .pt2 file, or a damaged one ({first_line(error)}). Write it with torch.export.save."

@@ -10,6 +10,7 @@ from netron_export import ops
 from netron_export.errors import ExportError, package_folder
 from netron_export.graph import notes
 from netron_export.graph.desc import NodeDesc
+from netron_export.ops.record import Role
 from netron_export.ops.spelling import spell
 from netron_export.selection.float_model import spellings
 
@@ -56,6 +57,19 @@ def _perhaps_meant(nodes: list[NodeDesc], word: str) -> str | None:
     if near and not _is_known_type(word):
         return types[near[0]]
     return None
+
+
+def may_be_folded(name: str) -> bool:
+    """Whether operations of this type can be a part of a weight's chain, which a folded export does not have."""
+    words = set()
+    for word in re.split(r"\.|::", name):
+        words |= {word.lower(), spell(word).lower(), spell(word.capitalize()).lower()}
+    for table in ops.DOMAINS.values():
+        for known, op in table.items():
+            is_in_chains = op.role is not Role.COMPUTE or known == ops.CONST
+            if is_in_chains and not words.isdisjoint({known.lower(), spell(known).lower()}):
+                return True
+    return False
 
 
 def forbidden_nodes(nodes: list[NodeDesc], name: str) -> list[NodeDesc]:

@@ -13,9 +13,11 @@ from netron_export.graph.desc import GraphDesc, NodeDesc, has_weights
 from netron_export.graph.dtypes import type_text
 from netron_export.graph.numbers import whole_number
 from netron_export.graph.scheme import FLOAT
-from netron_export.reports.check.forbidden import forbidden_nodes
+from netron_export.quantization.faults import faults_of
+from netron_export.reports.check.forbidden import forbidden_nodes, may_be_folded
 from netron_export.reports.check.rules import FLOAT_TYPES, Rules
 from netron_export.reports.check.shapes import dynamic_ends, dynamic_layers, is_unranked
+from netron_export.reports.gate import Coverage, Gap
 from netron_export.selection.delegation import delegation_of
 from netron_export.selection.float_model import is_original
 from netron_export.selection.layers import bytes_of, with_status
@@ -46,6 +48,11 @@ class Seen(NamedTuple):
     amount: int
     unit: str = "layer"
 
+    @property
+    def text(self) -> str:
+        label = f"{self.rule} {self.argument}".strip()
+        return f"{label} saw {counted(self.amount, self.unit)}" if self.amount else f"{label} saw no {self.unit} at all"
+
 
 def _computes(node: NodeDesc) -> bool:
     return node.node_type not in ops.NOT_OPERATIONS and is_original(node) and not ops.op_of(node).only_moves
@@ -59,13 +66,15 @@ class Judge:
         self.unmatched: dict[str, NoMatchError] = {}
         self.failures: list[Failure] = []
         self.seen: list[Seen] = []
-        self.unseen: list[str] = []
+        self.coverage = Coverage()
+        self.idle: set[str] = set()  # the rules that had nothing to look at
         self.lacks_delegation = False
         self._excusable: set[int] = set()  # the ids of the nodes that an exception can spare a rule
 
     def apply_rules(self) -> None:
         if cut := self._graph.view.get("cut"):
-            self.unseen.append(f"This export is a cut ({cut}). The rest of the model was not judged.")
+            self._mention(f"This export is a cut ({cut}). The rest of the model was not judged.")
+        self._numbers()
         if self._rules.no_float:
             self._no_float()
         if self._rules.delegated:
@@ -79,6 +88,17 @@ class Judge:
             self._forbid()
         if self._rules.static_shapes:
             self._static_shapes()
+        self.coverage.judged = [seen.text for seen in self.seen]
+
+    def _mention(self, text: str) -> None:
+        self.coverage.not_judged.append(Gap("", text, is_asked=False))
+
+    def _numbers(self) -> None:
+        """No rule is worth anything for a model that its own constants ruin."""
+        for name, found in faults_of(self._graph):
+            self.failures.append(Failure("sound_weights", name, found, "usable numbers", name))
+        if self._graph.store and self._graph.store.lacks:
+            self._mention("The IR has no .bin that fits it. The numbers of its weights were not judged.")
 
     def _matching(self, pattern: str, names_first: bool = False) -> list[NodeDesc]:
         try:
@@ -106,13 +126,18 @@ class Judge:
         if (delegation := delegation_of(self._folded)) is None:
             self.lacks_delegation = True
             return
+        if not (delegation.delegated or delegation.left):
+            self.idle.add("--delegated")
         left = self._without_allowed(delegation.left)
         self.seen.append(Seen("delegated", "", len(delegation.delegated) + len(left), "operation"))
         for node in left:
             self.failures.append(_failure("delegated", self._finder, node, "not delegated", "delegated"))
 
     def _no_float(self) -> None:
-        layers = self._without_allowed(list(filter(has_weights, self._finder.nodes)))
+        layers = list(filter(has_weights, self._finder.nodes))
+        if not layers:
+            self.idle.add("--no-float")
+        layers = self._without_allowed(layers)
         self.seen.append(Seen("no_float", "", len(layers)))
         for node in layers:
             if node.status and (node.status.is_float or node.status.is_unknown):
@@ -161,7 +186,9 @@ class Judge:
         closed = [node for node in self._finder.nodes if node.node_type == ops.DELEGATE and not node.bodies]
         hidden = sum(whole_number(node.attrs.get("bytes")) for node in closed)
         if closed:
-            self.unseen.append(f"In {counted(len(closed), 'delegate')}, the weights were not counted one by one.")
+            self._mention(f"In {counted(len(closed), 'delegate')}, the weights were not counted one by one.")
+        elif not weights:
+            self.idle.add("--max-weights")
         if size + hidden > limit:
             actual = f"{size_text(size + hidden)} ({size + hidden:,} bytes)"
             if hidden:
@@ -175,8 +202,10 @@ class Judge:
             self.seen.append(Seen("forbid", name, len(nodes), "node"))
             for node in forbidden_nodes(nodes, name):
                 self.failures.append(_failure("forbid", finder, node, node.node_type, f"no {name}"))
-        if self._graph.view.get("fold"):
-            self.unseen.append("This export is folded. The operations on its constants were not judged.")
+            if self._graph.view.get("fold") and may_be_folded(name):
+                reason = "this export is folded, and has lost such operations on its constants"
+                fix = "Pass the model itself, or an export with --no-fold --fq-params"
+                self.coverage.not_judged.append(Gap(f"--forbid {name}", reason, fix))
 
     def _static_shapes(self) -> None:
         for name, port in dynamic_ends(self._folded):
@@ -187,7 +216,7 @@ class Judge:
         unranked = sum(map(is_unranked, ports))
         self.seen.append(Seen("static_shapes", "", len(ports) - unranked, "tensor"))
         if unranked:
-            self.unseen.append(f"The model gives no shape for {counted(unranked, 'tensor')}.")
+            self._mention(f"The model gives no shape for {counted(unranked, 'tensor')}.")
 
 
 def judged(graph: GraphDesc, folded: GraphDesc, rules: Rules) -> Judge:
@@ -208,3 +237,16 @@ def refuse_slips(rules: Rules, by_model: Mapping[str, Judge]) -> None:
     for pattern in rules.arguments:
         if all(pattern in judge.unmatched for judge in judges):
             raise judges[0].unmatched[pattern]
+
+
+def coverage_of(by_model: Mapping[str, Judge]) -> Coverage:
+    """Return that of all models together. A rule must have had something to look at in one of them."""
+    whole = Coverage()
+    for name, judge in by_model.items():
+        whole.judged += judge.coverage.judged
+        for gap in judge.coverage.not_judged:
+            whole.not_judged.append(gap._replace(name=f"{name} {gap.name}".strip()))
+    for rule in sorted(set.intersection(*[judge.idle for judge in by_model.values()])):
+        unit = "operation" if rule == "--delegated" else "layer with weights"
+        whole.not_judged.append(Gap(rule, f"it saw no {unit}", "Check that this is the right model, or drop the rule"))
+    return whole

@@ -9,6 +9,7 @@ from netron_export.display.repeats import collapse
 from netron_export.display.tables import Table, html_text
 from netron_export.reports.base import Report, short_repr
 from netron_export.reports.check.judge import Failure, Seen
+from netron_export.reports.gate import Coverage
 from netron_export.support.text import clipped, counted, markdown, times, visible
 
 _SPELLED_OUT, _MOST_ROWS, _LONGEST_NAME = 50, 200, 250
@@ -22,8 +23,8 @@ class Check(Report):
     (False, [{'rule': 'no_float', 'name': 'stem.conv', 'found': 'float', 'module': 'stem'}])
     """
 
-    def __init__(self, failures: list[Failure], seen: Sequence[Seen] = (), unseen: Sequence[str] = ()) -> None:
-        self._failures, self._seen, self._unseen = failures, seen, unseen
+    def __init__(self, failures: list[Failure], seen: Sequence[Seen] = (), coverage: Coverage | None = None) -> None:
+        self._failures, self._seen, self._coverage = failures, seen, coverage or Coverage()
 
     def __bool__(self) -> bool:
         return self.passed
@@ -46,7 +47,7 @@ class Check(Report):
             "passed": self.passed,
             "failures": self.failures,
             "judged": self._judged,
-            "not_judged": list(self._unseen),
+            "not_judged": [gap.text for gap in self._coverage.not_judged],
         }
 
     @property
@@ -58,11 +59,7 @@ class Check(Report):
 
     def _extent(self) -> list[str]:
         """Return a line for each rule with what it saw, and one for each thing that no rule could see."""
-        lines = []
-        for rule, argument, amount, unit in self._seen:
-            label = f"{rule} {argument}".strip()
-            lines.append(f"{label} saw {counted(amount, unit)}" if amount else f"{label} saw no {unit} at all")
-        return [*lines, *self._unseen]
+        return [*self._coverage.judged, *[gap.text for gap in self._coverage.not_judged]]
 
     def _headline(self) -> str:
         return "Passed" if self.passed else f"Failed, in {counted(len(self.failures), 'place')}"

@@ -24,7 +24,7 @@ from netron_export.reports.diff.schemes import NONE
 
 _TRACED_ORIGINS = 16
 INPUT_QUANTIZATION = "input quantization"
-OF_STATUS = frozenset({notes.STATUS, notes.ACTIVATION_BITS, *schemes.PARTS, *schemes.PLACEMENTS})
+OF_STATUS = frozenset({notes.STATUS, notes.ACTIVATION_BITS, notes.USED_BITS, *schemes.PARTS, *schemes.PLACEMENTS})
 
 
 def _origins(side: Skeleton, paired: Container[int]) -> dict[int, set[Source]]:
@@ -88,6 +88,7 @@ class Comparison:
         self.changed: dict[int, list[Change]] = {}
         self.following = 0  # layers whose outputs changed only because their inputs did
         self.untold_settings = 0
+        self.untold_bits = 0  # layers of which only one side tells how many bits their weights use
         self.is_of_layers_alone = False  # only the layers with weights were compared
         self.bodies: dict[int, dict[str, Comparison]] = {}
         self.options: list[Change] = []
@@ -119,6 +120,7 @@ class Comparison:
             self.changed[after] = changes
         elif len(old.inputs) == len(new.inputs) and old.notes != new.notes:
             self.untold_settings += Settings(old, new).told_by_one_side()
+            self.untold_bits += schemes.is_used_width_untold(old, new)
         if self._passes_on_requantized(after) or not pair.has_same_status:
             self._requantized.add(after)
         if new.bodies:

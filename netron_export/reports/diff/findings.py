@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from netron_export.display.labels import without_counter
@@ -14,11 +14,12 @@ from netron_export.graph.limits import FORMAT_VERSION
 from netron_export.grouping.modules import Placement
 from netron_export.matching.interface import OPTIONS, stand_in
 from netron_export.matching.skeleton import Skeleton
+from netron_export.quantization.faults import Fault
 from netron_export.reports.diff.changes import OF_STATUS, Comparison
 from netron_export.reports.diff.pair import Change
 from netron_export.reports.diff.picture import change_text
 from netron_export.selection.patterns import Finder, path_text
-from netron_export.support.text import clipped, counted, times
+from netron_export.support.text import clipped, counted, first_few, times
 
 _NAMES_PER_FINDING = 16
 _LONGEST_LINE = 600
@@ -88,10 +89,21 @@ def not_compared(comparison: Comparison) -> list[str]:
         gaps.append(f"what an export of format version {comparison.version} does not record. Export the model again.")
     elif comparison.untold_settings:
         settings = counted(comparison.untold_settings, "setting")
-        gaps.append(f"{settings} whose numbers only one side tells. An IR needs its .bin for them.")
+        gaps.append(f"{settings} whose numbers only one side tells.")
+    if comparison.version == FORMAT_VERSION and comparison.untold_bits:
+        layers = counted(comparison.untold_bits, "layer")
+        gaps.append(f"whether the weights of {layers} use 7 or 8 bits, which only one side tells. Pass both models.")
     if comparison.is_of_layers_alone:
         gaps.append("operations without weights, which lowering rewrites.")
     return gaps
+
+
+def fault_findings(before: Sequence[Fault], after: Sequence[Fault]) -> Iterator[Finding]:
+    for side, faults in ("second", after), ("first", before):
+        for found in dict.fromkeys(fault.found for fault in faults):
+            names = [clipped(fault.name, _LONGEST_LINE) for fault in faults if fault.found == found]
+            subject = f"{counted(len(names), 'constant')} of the {side} model"
+            yield Finding(subject, found, first_few(names, _NAMES_PER_FINDING))
 
 
 def _following(comparison: Comparison) -> int:

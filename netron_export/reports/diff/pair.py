@@ -129,6 +129,7 @@ class Pair:
         was, now = self.statuses
         if was and now and was.activation_bits and now.activation_bits and was.is_dynamic != now.is_dynamic:
             yield notes.INPUT_RANGE, was.input_range, now.input_range
+        yield from schemes.differing_used_bits(self.old, self.new)
         # A quantizer lays a weight out anew as a matter of course.
         if self.has_same_status and self.old.node_type == self.new.node_type:
             yield from schemes.differing_order(self.old, self.new)

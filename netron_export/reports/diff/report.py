@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
+from netron_export import ops
 from netron_export.display.tables import Table
 from netron_export.display.verdict import Verdict
 from netron_export.graph.desc import GraphDesc
+from netron_export.quantization.faults import Fault
 from netron_export.reports.base import Report, short_repr
-from netron_export.reports.diff.findings import Finding, findings, layer_entries, not_compared, option_entries
+from netron_export.reports.diff.findings import (
+    Finding,
+    fault_findings,
+    findings,
+    layer_entries,
+    not_compared,
+    option_entries,
+)
 from netron_export.reports.diff.kernels import compare, is_compiled
 from netron_export.reports.diff.lowered import compare_statuses, is_across_lowering
 from netron_export.reports.diff.picture import marked_graph
 from netron_export.reports.diff.times import Times, times_of
 from netron_export.reports.diff.verdict import verdict_of
+from netron_export.reports.gate import Coverage, Gap
 from netron_export.selection.delegation import has_closed_delegate
 from netron_export.support.text import clipped, code_span, counted, first_few, visible
 
 # GitHub takes 65,536 characters in a comment. The rest is for what a workflow puts around it.
 COMMENT_BYTES = 60_000
+NO_DIFFERENCE = "No difference in the graph"
 KINDS = "added", "removed", "changed"
 _FINDINGS_AFTER_TIMES, _NAMES_AFTER_TIMES = 5, 2
 
@@ -41,8 +52,15 @@ class Diff(Report):
     """
 
     def __init__(
-        self, before: GraphDesc, after: GraphDesc, only_quantization: bool = False, in_turns: bool = False
+        self,
+        before: GraphDesc,
+        after: GraphDesc,
+        only_quantization: bool = False,
+        in_turns: bool = False,
+        faults: tuple[Sequence[Fault], Sequence[Fault]] = ((), ()),
+        gaps: Sequence[Gap] = (),
     ) -> None:
+        self._faults, self._gaps = faults, gaps
         if only_quantization and is_across_lowering(before, after):
             self._comparison = compare_statuses(before, after)
         else:
@@ -62,7 +80,7 @@ class Diff(Report):
         return self._times.tables() if self._times else []
 
     def __bool__(self) -> bool:
-        return bool(self._layers or self._comparison.options)
+        return bool(self._layers or self._comparison.options or any(self._faults))
 
     def _listed(self, kind: str) -> list[dict[str, Any]]:
         listed = []
@@ -73,6 +91,11 @@ class Diff(Report):
             if entry.changes:
                 facts["changes"] = [change._asdict() for change in entry.changes]
             listed.append(facts)
+        if kind == "changed":
+            before, after = map(dict, self._faults)
+            for name in before | after:
+                change = {"what": "numbers", "before": before.get(name, "usable"), "after": after.get(name, "usable")}
+                listed.append({"name": name, "type": ops.CONST, "module": "", "changes": [change]})
         return listed
 
     @property
@@ -100,11 +123,15 @@ class Diff(Report):
     def _time_facts(self) -> dict[str, Any]:
         return self._times.to_dict() if self._times else {}
 
-    def _not_compared(self) -> list[str]:
+    def _coverage(self) -> Coverage:
         gaps = not_compared(self._comparison)
         if any(map(has_closed_delegate, self._graphs_compared)):
             gaps.append("what is inside a delegate that does not unfold.")
-        return gaps
+        mentioned = [Gap("", text, is_asked=False) for text in gaps]
+        return Coverage([counted(len(self._comparison.forth), "layer")], [*self._gaps, *mentioned])
+
+    def _not_compared(self) -> list[str]:
+        return [gap.text for gap in self._coverage().not_judged]
 
     def to_graph(self) -> GraphDesc:
         """Return a graph for ``save`` or ``show``, with each change marked, and each module that holds one."""
@@ -123,16 +150,18 @@ class Diff(Report):
     def _headline(self) -> str:
         if counts := [f"{count:,} {kind}" for kind, count in self._counts().items()]:
             return f"Layers: {', '.join(counts)}"
+        if any(self._faults):
+            return "The same layers, but with unusable numbers"
         if self._comparison.is_of_layers_alone:
             return f"No difference in the status of {counted(len(self._comparison.forth), 'layer')} with weights"
         return "The same layers, with other options" if self else self._no_difference()
 
     def _no_difference(self) -> str:
-        return "No difference in the kernels" if self._times else "No difference"
+        return "No difference in the kernels" if self._times else NO_DIFFERENCE
 
     def _findings(self) -> list[Finding]:
         """Nearly all kernels of two timed models differ, and that list is not to drown the times."""
-        listed = findings(self._comparison, self._layers)
+        listed = [*fault_findings(*self._faults), *findings(self._comparison, self._layers)]
         if not self._times:
             return listed
         first = [one._replace(names=first_few(one.names, _NAMES_AFTER_TIMES)) for one in listed[:_FINDINGS_AFTER_TIMES]]

@@ -60,6 +60,18 @@ def differing_order(old: NodeDesc, new: NodeDesc) -> Iterator[Difference]:
         yield notes.REORDERED, was, now
 
 
+def differing_used_bits(old: NodeDesc, new: NodeDesc) -> Iterator[Difference]:
+    was, now = old.notes.get(notes.USED_BITS), new.notes.get(notes.USED_BITS)
+    if was and now and was != now:
+        yield notes.USED_BITS, was, now
+
+
+def is_used_width_untold(old: NodeDesc, new: NodeDesc) -> bool:
+    """It matters where the input is quantized too, since only then can 8 bits overflow."""
+    is_one_sided = (notes.USED_BITS in old.notes) != (notes.USED_BITS in new.notes)
+    return is_one_sided and new.status is not None and bool(new.status.activation_bits)
+
+
 def is_combined(status: Status | None) -> bool:
     """Before format version 3, such a weight made no layer."""
     return status is not None and status.weights is not None and status.weights.origin == COMBINED

@@ -138,4 +138,4 @@ def test_export_of_an_older_format_says_what_was_not_compared():
     changes = diff(ROOT / "tests" / "fixtures" / "demo_int8_format_2.xml", saved.DEMO_INT8)
     assert not changes
     assert "format version 2" in str(changes) and "format version 2" in changes.to_dict()["not_compared"][0]
-    assert str(diff(saved.DEMO_INT8, saved.DEMO_INT8)) == "No difference"
+    assert str(diff(saved.DEMO_INT8, saved.DEMO_INT8)) == "No difference in the graph"

@@ -97,6 +97,6 @@ def test_setting_that_lies_in_a_missing_bin_is_said_to_be_not_compared(tmp_path,
     x = op.parameter([4, 4], np.float32, name="x")
     ov.save_model(ov.Model([op.power(x, np.float32(3))], [x]), path := tmp_path / "cube.xml", compress_to_fp16=False)
     expected = export(path)
-    assert str(diff(expected, path)) == "No difference"
+    assert str(diff(expected, path)) == "No difference in the graph"
     path.with_suffix(".bin").unlink()
     assert "Not compared: 1 setting" in str(diff(expected, path))

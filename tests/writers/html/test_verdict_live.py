@@ -234,7 +234,7 @@ def test_timed_diff_starts_with_the_times_and_a_gap_is_named(browser, export):
 @pytest.mark.parametrize("group", ["auto", "none"])
 def test_empty_diff_says_so_and_has_no_colour(browser, export, group):
     with opened(browser, export(diff(saved.DEMO, saved.DEMO), ".html", group=group)) as page:
-        expect(page.locator("#verdict h1")).to_have_text("No difference")
+        expect(page.locator("#verdict h1")).to_have_text("No difference in the graph")
         colours = page.locator("#summary *, #legend *, .graph-node path").evaluate_all(
             "all => all.map(e => getComputedStyle(e)).flatMap(style => [style.backgroundColor, style.fill])"
         )
@@ -249,7 +249,7 @@ def test_folders_page_tells_of_every_model(browser, export, tmp_path):
         for suffix in ".xml", ".bin":
             shutil.copy(source.with_suffix(suffix), tmp_path / f"{name}{suffix}")
     with opened(browser, export(diff(tmp_path / "old", tmp_path / "new"), ".html")) as page:
-        expect(page.locator("#verdict h1")).to_have_text("a: No difference")
+        expect(page.locator("#verdict h1")).to_have_text("a: No difference in the graph")
         for words in "The model was removed", "changed":
             expect(page.locator("#verdict")).to_contain_text(words)
         page.select_option("#model-choice", "b")

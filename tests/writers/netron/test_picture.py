@@ -113,7 +113,7 @@ def test_picture_of_a_diff_keeps_the_modules_and_says_each_change(draw):
     assert headers(picture.groups["layers[1]"])[:2] == ["q_proj W4", "* down_proj W8→W4"]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_file_of_each_format_version_equals_its_model(version):
     """Each fixture was written by the first release of its version. Never write one anew."""
     assert not diff(ROOT / "tests" / "fixtures" / f"demo_int8_format_{version}.xml", saved.DEMO_INT8)
