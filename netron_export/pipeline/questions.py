@@ -12,6 +12,7 @@ from netron_export.quantization.faults import Fault, faults_of
 from netron_export.quantization.ranges import drop_ranges
 from netron_export.quantization.used_bits import note_used_bits
 from netron_export.readers.left_out import with_all_models
+from netron_export.readers.settings import note_settings
 from netron_export.reports.check.judge import Judge, coverage_of, judged, refuse_slips
 from netron_export.reports.check.report import Check
 from netron_export.reports.check.rules import Rules
@@ -47,7 +48,10 @@ def diff_of(
 ) -> Diff:
     def side(source: Any) -> tuple[GraphDesc, GraphDesc, list[Fault]]:
         graph = readers.read(source, example_input)
-        faults, folded = faults_of(graph), analysed(with_narrow_floats(graph))
+        faults = faults_of(graph)
+        if graph.store:  # that has opened the external data, which may hold more settings
+            note_settings(graph, graph.store.numbers_of)
+        folded = analysed(with_narrow_floats(graph))
         note_used_bits(graph, folded, is_for_export=False)
         return graph, drop_ranges(folded), faults
 

@@ -207,6 +207,30 @@ def test_diff_of_folders_compares_the_models_below_the_one_on_top(tmp_path):
     assert diff(tmp_path / "old", tmp_path / "new").models["below/model"]
 
 
+def test_scalar_in_external_data_is_compared(tmp_path):
+    for name, factor in ("a", 0.125), ("b", 8):
+        model = model_of("Mul x c y", c=np.float32(factor))
+        onnx.save(model, tmp_path / f"{name}.onnx", save_as_external_data=True, location=name, size_threshold=0)
+    assert "0.125 → 8" in str(diff(tmp_path / "a.onnx", tmp_path / "b.onnx"))
+
+
+@pytest.mark.parametrize("is_delegated", [False, True])
+def test_scalar_in_a_pte_file_is_a_setting(is_delegated, tmp_path, export):
+    import torch
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    def written(factor):
+        program = torch.export.export(torch.fx.symbolic_trace(lambda x: x.relu() * factor), (torch.ones(2, 8),))
+        lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()] * is_delegated)
+        (tmp_path / f"{factor}.pte").write_bytes(lowered.to_executorch().buffer)
+        return tmp_path / f"{factor}.pte"
+
+    eighth = written(0.125)
+    assert not diff(export(eighth), eighth)
+    assert "0.125 → 8" in str(diff(export(eighth), written(8.0)))
+
+
 @pytest.mark.parametrize("form", ["module", "program", "file"])
 def test_numbers_of_pytorch_models(form, tmp_path):
     import torch

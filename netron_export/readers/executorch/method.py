@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from netron_export import ops
 from netron_export.errors import ExportError
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc
+from netron_export.graph.desc import GraphDesc, NodeDesc
+from netron_export.graph.dtypes import stored_bytes
 from netron_export.graph.file_format import BY_OPERATION, DELEGATION
 from netron_export.graph.scheme import UNKNOWN_STATUS
 from netron_export.graph.status_notes import set_status
+from netron_export.graph.store import unpacked
 from netron_export.readers.builder import Builder, functions_graph
 from netron_export.readers.executorch import xnnpack
 from netron_export.readers.executorch.kernels import add_kernel_call, operation_of
 from netron_export.readers.executorch.program import Program, Step, instructions, is_constant_method, open_program
-from netron_export.readers.executorch.tables import Table, damaged, item
+from netron_export.readers.executorch.tables import Table, damaged, item, part
 from netron_export.readers.executorch.values import Values
+from netron_export.readers.settings import note_settings
 from netron_export.readers.torch.calls import Operand
 from netron_export.support.text import first_few
 
@@ -67,7 +71,7 @@ class _Method:
         inner = xnnpack.open_graph(blob, entry.allowance) if backend == xnnpack.BACKEND else None
         body = None
         if inner is not None:
-            body = xnnpack.read(inner, name, self.values.new_name, self.weight_keys)
+            body = xnnpack.read(inner, name, self.values.new_name, self.weight_keys, self.program, blob)
         count = sum(node.node_type == ops.OUTPUT for node in body.nodes) if body else self._count_outputs(indices)
         if not 0 < count <= len(indices):
             raise damaged("a delegate and its call have other outputs")
@@ -137,7 +141,15 @@ class _Method:
             elif kind != Step.FREE:
                 raise damaged(f"an instruction is of the unknown kind {kind}")
         self._add_outputs()
+        note_settings(self.builder.graph, self._numbers)
         return self.builder.graph
+
+    def _numbers(self, constant: NodeDesc) -> Sequence[float] | None:
+        port, stored_at = constant.outputs[0], self.values.stored_at.get(constant.name)
+        view = None if stored_at is None else self.program.constant(stored_at)
+        if view is None:
+            return None
+        return unpacked(bytes(part(view, 0, stored_bytes(port.precision, port.shape))), port.precision)
 
 
 def _computing_methods(program: Program) -> list[str]:

@@ -6,6 +6,7 @@ import mmap
 import os
 import re
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -94,10 +95,26 @@ def is_constant_method(plan: Table) -> bool:
     return not plan.length(3) and not any(chain.length(2) for chain in plan.tables(5))
 
 
-class Program(NamedTuple):
-    methods: dict[str, Table]
-    inline_blobs: list[Table]
-    segments: list[memoryview]
+class Program:
+    def __init__(self, root: Table, segments: list[memoryview]) -> None:
+        self.methods, self.inline_blobs = _methods(root), root.tables(3)
+        self.segments, self._root = segments, root
+
+    @cached_property
+    def _constants(self) -> dict[int | str, memoryview]:
+        views: dict[int | str, memoryview] = {}
+        for at, buffer in enumerate(self._root.tables(2)):
+            views[at] = buffer.blob(0)
+        if segment := self._root.optional(5):
+            for at, offset in enumerate(segment.numbers(1, "Q")):
+                views[at] = item(self.segments, segment.number(0), "segment")[offset:]
+        for entry in self._root.tables(7):
+            views[entry.text(0)] = item(self.segments, entry.number(1), "segment")
+        return views
+
+    def constant(self, stored_at: int | str) -> memoryview | None:
+        """Return the bytes from a constant's start on. One with a name may be in a ``.ptd`` file instead."""
+        return self._constants.get(stored_at)
 
     def delegate(self, entry: Table) -> Delegate:
         reference = entry.table(1)
@@ -149,4 +166,4 @@ def open_program(path: Path) -> Program:
         segments.append(part(data, segments_start + segment.number(0, "Q"), size) if size else data[:0])
     for buffer in root.tables(2):  # an older file ends with these, and may have been cut there
         buffer.blob(0)
-    return Program(_methods(root), root.tables(3), segments)
+    return Program(root, segments)

@@ -36,6 +36,7 @@ class Values:
         self._matrices: dict[object, Operand] = {}
         self._states: dict[Place | int, Operand] = {}
         self._names: dict[str, int] = {}
+        self.stored_at: dict[str, int | str | None] = {}  # of each Const, by its name
 
     def new_name(self, stem: str) -> str:
         return unique(stem, self._names, "{}_{}")
@@ -101,6 +102,7 @@ class Values:
         if key in self._matrices:
             return self._viewed(self._matrices[key], tensor.type)
         constant = self._source(tensor.name or "constant", ops.CONST, tensor.type)
+        self.stored_at[constant.node.name] = tensor.stored_at
         if may_be_shared(tensor.sizes):
             self._matrices[key] = constant
         return constant

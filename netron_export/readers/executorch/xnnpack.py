@@ -6,12 +6,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from netron_export import ops
-from netron_export.graph import notes
+from netron_export.graph import notes, store
 from netron_export.graph.desc import GraphDesc, NodeDesc, PortDesc
+from netron_export.graph.dtypes import elements, width
 from netron_export.graph.scheme import UNKNOWN_STATUS, Status
+from netron_export.graph.settings import setting_text
 from netron_export.graph.status_notes import set_status
 from netron_export.readers import bodies
 from netron_export.readers.builder import Builder, Tensor
+from netron_export.readers.executorch.program import Program
 from netron_export.readers.executorch.tables import Allowance, Table, damaged, part, unpacked
 from netron_export.readers.executorch.values import may_be_shared
 from netron_export.readers.executorch.xnnpack_nodes import KINDS, NodeKind
@@ -66,7 +69,16 @@ def _conversion(before: Value, after: Value) -> str:
 
 
 class _Reader:
-    def __init__(self, graph: Table, new_name: Callable[[str], str], weight_keys: dict[str, str], name: str) -> None:
+    def __init__(
+        self,
+        graph: Table,
+        new_name: Callable[[str], str],
+        weight_keys: dict[str, str],
+        name: str,
+        program: Program,
+        blob: memoryview,
+    ) -> None:
+        self.program, self.blob = program, blob
         self.new_name, self.weight_keys, self.name = new_name, weight_keys, name
         self.graph, self.builder = graph, Builder()
         self.values: dict[int, Value] = {}
@@ -111,11 +123,25 @@ class _Reader:
                 constant = constant_of(value, f"{name}.{role}", self._weight_key(value_id))
                 constant.input_bits = 8 if takes_floats else 0
                 node.inputs.append(PortDesc(str(at), value.type.precision, value.sizes, constant=constant))
+                self._note_scalar(node, str(at), value)
             else:
                 self.builder.connect(self._tensor(value_id), node, at)
         for value_id, port in zip(call.outputs, node.outputs, strict=True):
             self.produced[value_id] = node, port
         return node
+
+    def _note_scalar(self, node: NodeDesc, port_id: str, value: Value) -> None:
+        """Lowering makes a constant of the plain number in ``x * 0.125``."""
+        key, precision = ops.op_of(node).settings.get(port_id), value.type.precision
+        if not key or elements(value.sizes) != 1 or value.quantization or value.buffer >= len(self.buffers):
+            return
+        buffer, view = self.buffers[value.buffer], None
+        if buffer.text(2):
+            view = self.program.constant(buffer.text(2))
+        elif bytes(self.blob[4:8]) == b"XH00":
+            view = self.blob[unpacked("I", self.blob, 18)[0] + buffer.number(0, "Q") :]
+        if view and (numbers := store.unpacked(bytes(part(view, 0, width(precision) // 8)), precision)):
+            node.notes[key] = setting_text(numbers, precision, is_scalar=True, may_be_learned=True)
 
     def _state_input_width(self, node: NodeDesc, call: _Call) -> None:
         """No quantizer stands between two integer operations. A layer with weights gets its status later."""
@@ -190,6 +216,13 @@ class _Reader:
         return self.builder.graph
 
 
-def read(graph: Table, name: str, new_name: Callable[[str], str], weight_keys: dict[str, str]) -> GraphDesc:
+def read(
+    graph: Table,
+    name: str,
+    new_name: Callable[[str], str],
+    weight_keys: dict[str, str],
+    program: Program,
+    blob: memoryview,
+) -> GraphDesc:
     """``new_name`` and ``weight_keys`` serve all the delegates of a method."""
-    return _Reader(graph, new_name, weight_keys, name).read()
+    return _Reader(graph, new_name, weight_keys, name, program, blob).read()
