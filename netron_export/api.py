@@ -15,6 +15,7 @@ from netron_export.pipeline.blame import blame_of
 from netron_export.pipeline.export import export
 from netron_export.pipeline.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
 from netron_export.pipeline.profiles import profiles_of
+from netron_export.pipeline.targets import files_read
 from netron_export.pipeline.work import bulk_work
 from netron_export.quantization.ranges import drop_ranges
 from netron_export.reports.blame.report import Blame
@@ -107,6 +108,7 @@ def save(
     """Write any source for a viewer. Unless ``format`` is given, it follows the suffix of ``path``.
 
     A report of ``blame`` or ``diff`` is a source too. Its page opens with the verdict; other formats get its picture.
+    An existing file is replaced only if it is an export, and not one that the source was read from.
 
     :param format: ``netron`` (.xml), ``html``, ``text`` (.txt), ``dot``, ``svg``, ``png``, ``explorer`` (.json), or
         ``tensorboard``, for which ``path`` is a run's folder.
@@ -165,7 +167,9 @@ def summarize(source: Any, *, example_input: Any = None) -> Summary:
     {'W8A8': 6}
     """
     with bulk_work():
-        return questions.summary_of(source, example_input)
+        report = questions.summary_of(source, example_input)
+    report._inputs = files_read(source)
+    return report
 
 
 def diff(
@@ -186,13 +190,16 @@ def diff(
     >>> print(str(diff("model.xml", "model_int8.xml")).splitlines()[1])
     6 layers: float → W8A8
     """
+    inputs = files_read(before, after, data=data)
     if profile:
         with progress.shown():
             before, after = profiles_of([before, after], data)
     elif data is not None:
         raise ExportError("data is what profiled models run on. Add profile=True.")
     with bulk_work():
-        return questions.diff_of(before, after, only_quantization, example_input, in_turns=profile)
+        report = questions.diff_of(before, after, only_quantization, example_input, in_turns=profile)
+    report._inputs = inputs
+    return report
 
 
 def profile(model: Any, data: Any = None) -> GraphDesc:

@@ -10,11 +10,13 @@ import pytest
 from netron_export import save
 from tests.graphs import chain, ir_text
 
+OLD = '<net name="old" version="11" netron_export="1"/>'
+
 
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "model.xml").write_text(ir_text(chain(100)))
-    (tmp_path / "out.xml").write_text("old")
+    (tmp_path / "out.xml").write_text(OLD)
     return tmp_path
 
 
@@ -27,15 +29,15 @@ def test_write_that_runs_out_of_room_leaves_the_old_file(folder):
     done = export_after("resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))", folder)
     assert (done.returncode, done.stderr.count("\n"), "Free space" in done.stderr) == (2, 1, True)
     assert sorted(os.listdir(folder)) == ["model.xml", "out.xml"]
-    assert (folder / "out.xml").read_text() == "old"
+    assert (folder / "out.xml").read_text() == OLD
 
 
-@pytest.mark.parametrize(("signal_name", "code"), [("SIGINT", 130), ("SIGKILL", -signal.SIGKILL)])
+@pytest.mark.parametrize(("signal_name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -signal.SIGKILL)])
 def test_signal_in_mid_write_leaves_the_old_file(folder, signal_name, code):
     prelude = f"signal.signal(signal.SIGINT, signal.default_int_handler); os.fsync = lambda _: signal.raise_signal(signal.{signal_name})"
     done = export_after(prelude, folder)
     assert (done.returncode, done.stderr) == (code, "")
-    assert (folder / "out.xml").read_text() == "old"
+    assert (folder / "out.xml").read_text() == OLD
     assert signal_name == "SIGKILL" or sorted(os.listdir(folder)) == ["model.xml", "out.xml"]
 
 
@@ -47,7 +49,7 @@ def test_read_only_folder_leaves_the_old_file(folder):
     folder.chmod(0o755)
     assert (done.returncode, "Permission denied" in done.stderr) == (2, True)
     assert "cannot write out.xml" in done.stderr
-    assert (folder / "out.xml").read_text() == "old"
+    assert (folder / "out.xml").read_text() == OLD
 
 
 def test_many_exports_to_one_path_leave_one_whole_file(folder, export):

@@ -12,6 +12,7 @@ from typing import Any
 
 import netron_export
 from netron_export.errors import ExportError, first_line
+from netron_export.pipeline.targets import check_model, files_read
 from netron_export.readers.folders import model_file
 from netron_export.reports.blame.report import Blame, bought, checked_count
 from netron_export.reports.summary.precision_map import precision_maps
@@ -19,14 +20,9 @@ from netron_export.support.sizes import bytes_in
 from netron_export.support.text import counted, size_text, visible
 
 
-def _check_target(args: Namespace) -> None:
-    from netron_export.running.samples import sample_files
-    from netron_export.running.saving import check_target, files_of
-
-    inputs = sample_files(args.data)
-    for model in filter(None, (args.original, args.quantized, args.fallback)):
-        inputs += files_of(model_file(Path(model)))
-    check_target(Path(args.repaired), model_file(Path(args.quantized)), inputs)
+def inputs_of(args: Namespace) -> list[Path]:
+    metric_file = Path(args.metric.rpartition(":")[0])
+    return [*files_read(args.original, args.quantized, args.fallback, data=args.data), metric_file]
 
 
 def check_flags(args: Namespace) -> None:
@@ -37,7 +33,8 @@ def check_flags(args: Namespace) -> None:
     if args.count is not None and args.size is not None:
         raise ExportError("both --count and --size are given. Give one of them.")
     if args.repaired is not None:
-        _check_target(args)
+        pictures = [] if args.output is None else [args.output]
+        check_model(Path(args.repaired), model_file(Path(args.quantized)), inputs_of(args), pictures)
     elif args.count is not None:
         raise ExportError("--count says how many layers --repaired takes. Add --repaired FILE.")
     elif args.size is not None:

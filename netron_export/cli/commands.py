@@ -18,6 +18,7 @@ from netron_export.errors import ExportError
 from netron_export.pipeline import export
 from netron_export.pipeline.models import each, models_of
 from netron_export.pipeline.options import View, analysed
+from netron_export.pipeline.targets import files_read
 from netron_export.pipeline.work import bulk_work
 from netron_export.readers.folders import Models
 from netron_export.support import output, progress
@@ -57,8 +58,8 @@ def _export(args: Namespace) -> Answer:
     view = _view(args)
     with progress.shown():
         if args.profile:
-            export.refuse_overwrite(models, path)
-            check_depth(args.depth, export.format_for(export.path_text(path), args.format, models))
+            inputs = files_read(models, data=args.data)
+            check_depth(args.depth, export.check_target(models, export.path_text(path), args.format, inputs))
             models = _source(args)
         written = export.export(models, path, view, args.format, depth=args.depth)
     if written.path in output.STANDARD_OUTPUT or sys.__stdout__ is None:
@@ -69,9 +70,10 @@ def _export(args: Namespace) -> Answer:
 def _show(args: Namespace) -> Answer:
     with progress.shown():
         graphs = showing.prepared(_source(args), _view(args), args.viewer)
-    done = showing.open_in_browser(graphs, args.viewer, args.reuse_server, " (Ctrl-C to stop)")
-    # Our own server stays, so that the page can be reloaded.
-    showing.wait_for(done if args.reuse_server else threading.Event())
+    with output.unwinding_on_sigterm():  # TensorBoard is shown from a temporary folder
+        done = showing.open_in_browser(graphs, args.viewer, args.reuse_server, " (Ctrl-C to stop)")
+        # Our own server stays, so that the page can be reloaded.
+        showing.wait_for(done if args.reuse_server else threading.Event())
     return Answer()
 
 
@@ -144,13 +146,9 @@ def _check(args: Namespace) -> Answer:
     return Answer(_printed(verdict, args), verdict.passed)
 
 
-def _check_picture(path: str | None, *sources: Models) -> None:
-    """Refuse a picture that cannot be written before the work, not after it."""
-    if path is None:
-        return
-    for models in sources:
-        export.refuse_overwrite(models, path)
-    export.format_for(export.path_text(path), None, max(sources, key=len))
+def _check_picture(path: str | None, inputs: list[Path], *sources: Models) -> None:
+    if path is not None:
+        export.check_target(max(sources, key=len), export.path_text(path), None, inputs)
 
 
 def _draw(report: Blame | Diff, path: str | None, title: str | None = None) -> None:
@@ -163,7 +161,7 @@ def _draw(report: Blame | Diff, path: str | None, title: str | None = None) -> N
 
 def _diff(args: Namespace) -> Answer:
     before, after = models_of(args.before), models_of(args.after)
-    _check_picture(args.output, before, after)
+    _check_picture(args.output, files_read(before, after, data=args.data), before, after)
     with progress.shown():
         report = netron_export.diff(
             before, after, only_quantization=args.only_quantization, profile=args.profile, data=args.data
@@ -180,7 +178,7 @@ def _blame(args: Namespace) -> Answer:
     threshold.check_threshold(args)
     blaming.check_flags(args)
     original, quantized = models_of(args.original), models_of(args.quantized)
-    _check_picture(args.output, original, quantized)
+    _check_picture(args.output, blaming.inputs_of(args), original, quantized)
     metric = blaming.metric_named(args.metric)
     report = netron_export.blame(original, quantized, args.data, metric=metric, fallback=args.fallback)
     reports = Models("", getattr(report, "models", {"the model": report}), is_several=hasattr(report, "models"))

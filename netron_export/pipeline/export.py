@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +12,10 @@ from netron_export.errors import ExportError
 from netron_export.pipeline.models import each
 from netron_export.pipeline.options import View, analysed
 from netron_export.pipeline.pictures import Pictures, pictures_of, verdicts_of
+from netron_export.pipeline.targets import check_export, files_read
 from netron_export.pipeline.work import bulk_work
-from netron_export.readers.files import method_file
 from netron_export.readers.folders import Models
+from netron_export.reports.base import Report
 from netron_export.selection.counters import with_modules
 from netron_export.support import output
 
@@ -32,24 +32,6 @@ def path_text(path: object) -> str:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise ExportError(f"cannot write to {path!r}. Pass a file name, as a str or a Path.")
     return str(os.fspath(path))
-
-
-def _input_files(models: Models) -> Iterator[os.stat_result]:
-    for source in models.values():
-        if not isinstance(source, str | os.PathLike):
-            continue
-        model = method_file(Path(source))
-        for suffix in model.suffix, ".bin":
-            with suppress(OSError, ValueError):
-                yield os.fstat(0) if str(model) == "-" else model.with_suffix(suffix).stat()
-
-
-def refuse_overwrite(models: Models, path: str) -> None:
-    if path in output.STANDARD_OUTPUT or not os.path.exists(path):
-        return
-    for file in _input_files(models):
-        if os.path.samestat(file, os.stat(path)):
-            raise ExportError(f"{path} is the input, which is never overwritten. Choose another output name.")
 
 
 def viewed(models: Models, view: View, file_format: str, example_input: Any = None) -> Models:
@@ -78,11 +60,16 @@ def page_of(graphs: Models) -> bytes:
     return render(graphs.title if graphs.is_several else sheets[0].name, sheets)
 
 
-def write(content: bytes, path: str, file_format: str) -> Written:
-    if file_format == "tensorboard" and path not in output.STANDARD_OUTPUT:
-        from netron_export.writers.tensorboard import event_file
+def _file_for(path: str, file_format: str) -> str:
+    if file_format != "tensorboard" or path in output.STANDARD_OUTPUT:
+        return path
+    from netron_export.writers.tensorboard import event_file
 
-        path = event_file(path)
+    return event_file(path)
+
+
+def write(content: bytes, path: str, file_format: str) -> Written:
+    path = _file_for(path, file_format)
     output.write(path, content)
     return Written(path, len(content))
 
@@ -114,18 +101,33 @@ def format_for(path: str, file_format: str | None, models: Models) -> str:
     return chosen
 
 
-def _write_graphs(models: Models, graphs: Models, path: str, file_format: str, depth: int | None) -> Written:
+def _files_in(folder: str, models: Models, file_format: str) -> dict[str, str]:
+    return {name: os.path.join(folder, file_name(name, file_format)) for name in models}
+
+
+def check_target(models: Models, path: str, file_format: str | None, inputs: Sequence[Path]) -> str:
+    """Refuse what may not be written before the work, not after it. Return the format."""
+    chosen = format_for(path, file_format, models)
+    if not models.is_several or chosen == "html":
+        check_export(path, chosen, inputs)
+    else:
+        for target in filter(os.path.exists, _files_in(path, models, chosen).values()):
+            check_export(target, chosen, inputs)
+    return chosen
+
+
+def _write_graphs(graphs: Models, path: str, file_format: str, depth: int | None) -> Written:
     """Nothing is written until every model has been drawn."""
     if file_format == "html":
         return write(page_of(graphs), path, file_format)
     render = writers.renderer(file_format, depth)
     if not graphs.is_several:
         return write(render(graphs.first), path, file_format)
-    contents = {os.path.join(path, file_name(name, file_format)): render(graph) for name, graph in graphs.items()}
+    contents = {target: render(graphs[name]) for name, target in _files_in(path, graphs, file_format).items()}
     for target in contents:
-        refuse_overwrite(models, target)
         output.make_folder(os.path.dirname(target))
-    return Written(path, sum(write(content, target, file_format).size for target, content in contents.items()))
+    output.write_together({Path(_file_for(target, file_format)): [content] for target, content in contents.items()})
+    return Written(path, sum(map(len, contents.values())))
 
 
 def export(
@@ -139,13 +141,13 @@ def export(
     example_input: Any = None,
 ) -> Written:
     target, models = path_text(path), pictures_of(source)
-    file_format = format_for(target, file_format, models)
+    inputs = source._inputs if isinstance(source, Report) else files_read(models)
+    file_format = check_target(models, target, file_format, inputs)
     writers.check_depth(depth, file_format)
-    refuse_overwrite(models, target)
     with bulk_work():
         graphs = viewed(models, view, file_format, example_input)
         if name is not None and not graphs.is_several:
             graphs.first.name = name
-        written = _write_graphs(models, graphs, target, file_format, depth)
+        written = _write_graphs(graphs, target, file_format, depth)
         del graphs  # before the collector wakes up and scans them
         return written

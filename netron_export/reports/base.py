@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from netron_export.display.tables import Table
@@ -21,6 +22,9 @@ def short_repr(sentences: Iterable[str]) -> str:
 
 
 class Report:
+    _inputs: Sequence[Path] = ()
+    """The files that it was made from, which saving it must not replace."""
+
     def to_dict(self) -> dict[str, Any]:
         """Return what ``to_json`` prints."""
         raise NotImplementedError

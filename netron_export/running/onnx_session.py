@@ -7,6 +7,7 @@ from typing import Any, Generic
 
 from netron_export.errors import ExportError, first_line, require
 from netron_export.running.base import Array, Key, Model, Shortcut, does_not_run
+from netron_export.running.onnx_files import loadable
 from netron_export.running.onnx_half import round_halves
 from netron_export.running.qoperator import op_of_proto
 
@@ -64,7 +65,7 @@ def _keep_inputs_wide(graph: Any) -> None:
 
 
 def session(model: Model, without: Collection[Shortcut], halves: Container[str]) -> Any:
-    """Change the model as far as ``without`` needs, and load it. ``halves`` names its f16 tensors."""
+    """Load a model, which is used up, with the changes that ``without`` needs. ``halves`` names its f16 tensors."""
     options = runtime.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -79,12 +80,12 @@ def session(model: Model, without: Collection[Shortcut], halves: Container[str])
     if OPTIMIZES in without:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     disabled = ["WeightBiasQuantization"] if REQUANTIZES in without else []
-    try:
-        return runtime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=disabled
-        )
-    except Exception as error:  # its errors have no common base
-        raise ExportError(f"ONNX Runtime cannot load the model ({first_line(error)}). Check that it runs.") from error
+    with loadable(model) as source:
+        try:
+            return runtime.InferenceSession(source, options, ["CPUExecutionProvider"], disabled_optimizers=disabled)
+        except Exception as error:  # its errors have no common base
+            cause = first_line(error)
+            raise ExportError(f"ONNX Runtime cannot load the model ({cause}). Check that it runs.") from error
 
 
 class Program(Generic[Key]):

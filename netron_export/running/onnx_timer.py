@@ -15,8 +15,9 @@ from netron_export.graph.desc import walk
 from netron_export.graph.dtypes import is_float
 from netron_export.readers.onnx.kernels import nodes_of, read_kernels
 from netron_export.running.base import Model
+from netron_export.running.onnx_files import saved_in
 from netron_export.running.onnx_session import onnx, runtime
-from netron_export.running.onnxruntime import LARGEST_MODEL, described_inputs, own_copy
+from netron_export.running.onnxruntime import described_inputs, own_copy
 from netron_export.running.profiling import Kernels
 from netron_export.running.samples import Sample
 from netron_export.support.text import unique
@@ -56,17 +57,8 @@ class OnnxTimer:
         options.add_session_config_entry(f"{prefix}_min_size_in_bytes", str(_LARGEST_INLINE_BYTES))
         return options
 
-    def _saved(self) -> str:
-        path = str(self.folder / "model.onnx")
-        is_large = sum(len(tensor.raw_data) for tensor in self.model.graph.initializer) > LARGEST_MODEL // 2
-        try:
-            onnx.save_model(self.model, path, save_as_external_data=is_large, location="model.data")
-        except OSError as error:
-            raise ExportError(f"{path}: {error.strerror}. Free space there, or set TMPDIR.") from error
-        return path
-
     def warm_up(self, sample: Sample) -> None:
-        self.sample, path = sample, self._saved()
+        self.sample, path = sample, str(saved_in(self.folder, self.model))
         try:
             self.plain = runtime.InferenceSession(path, _options(), ["CPUExecutionProvider"])
             for _ in range(_WARM_UPS):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import tempfile
 from pathlib import Path
 
 from netron_export.errors import ExportError, first_line, require
 from netron_export.running.base import Model
+from netron_export.running.onnx_files import copy_of, loadable, saved_in, with_weights
+from netron_export.support import output
 
 onnx = require("onnx", "running an ONNX model")
 runtime = require("onnxruntime", "running an ONNX model")
@@ -20,8 +21,12 @@ def opset_of(model: Model) -> int:
 
 def _in_opset(model: Model, version: int) -> Model:
     """A quantizer may raise the opset, and the two models must be able to share one graph."""
+    if opset_of(model) >= version:
+        return model
     try:
-        return model if opset_of(model) >= version else onnx.version_converter.convert_version(model, version)
+        with loadable(model) as source:
+            converted = onnx.version_converter.convert_version(model, version)
+            return with_weights(converted, Path(source)) if isinstance(source, str) else converted
     except (RuntimeError, ValueError, onnx.version_converter.ConvertError) as error:
         raise ExportError(
             f"the float model does not convert to opset {version} ({first_line(error)}). Export it in that."
@@ -37,15 +42,18 @@ def _fused(model: Model) -> Model:
     options = runtime.SessionOptions()
     options.log_severity_level = 4
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder, "fused.onnx"))
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "fused.data")
+    with output.scratch_folder() as folder:
+        source, fused = saved_in(folder, copy_of(model)), folder / "fused.onnx"
+        options.optimized_model_filepath = str(fused)
         try:
-            runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+            runtime.InferenceSession(str(source), options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors have no common base
             raise ExportError(
-                f"ONNX Runtime cannot load the float model ({first_line(error)}). Check that it runs."
+                f"ONNX Runtime cannot load the float model ({first_line(error)}). "
+                f"Check that it runs, and that {folder.parent} has room for it."
             ) from error
-        return onnx.load(options.optimized_model_filepath)
+        return with_weights(onnx.load(fused, load_external_data=False), fused)
 
 
 def _lost_tensors(model: Model, quantized: Model) -> int:

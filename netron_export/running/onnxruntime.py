@@ -6,32 +6,24 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from netron_export import ops, readers
-from netron_export.errors import ExportError, require
+from netron_export.errors import require
 from netron_export.graph.desc import UNRANKED, NodeDesc
 from netron_export.readers.onnx.inference import value_type
 from netron_export.running.base import Array, Input, Model, Shortcut, Side
 from netron_export.running.onnx_bench import PREFIX, Parts, Workbench, input_dtype
-from netron_export.running.onnx_files import load_with_weights
+from netron_export.running.onnx_files import copy_of, load_with_weights
 from netron_export.running.onnx_session import SHORTCUTS, Program, session
 from netron_export.running.onnx_twin import as_quantized_from, name_dynamic_steps, opset_of
 from netron_export.running.qoperator import spell_as_qdq
 
 onnx = require("onnx", "running an ONNX model")
 
-LARGEST_MODEL = 2**31 - 1  # bytes that protobuf can hold
-
-
-def _copy(model: Model) -> Model:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
-
 
 def own_copy(source: Model | Path) -> Model:
     """Return a model that is ours to change."""
     if isinstance(source, Path):
         return load_with_weights(source)
-    return _copy(getattr(source, "model_proto", source))
+    return copy_of(getattr(source, "model_proto", source))
 
 
 def described_inputs(model: Model) -> list[Input]:
@@ -63,19 +55,14 @@ class Models:
         return Workbench(self.parts)
 
     def deployed(self, without: Collection[Shortcut] = ()) -> Program[int]:
-        model = _copy(self.untouched) if without else self.untouched
+        model = copy_of(self.untouched)
         inputs = {one.names[0]: (one.names[0], one.dtype) for one in self.inputs[Side.QUANTIZED]}
         return Program(session(model, without, self.parts.halves), inputs, range(len(model.graph.output)))
 
 
 def load(*sources: Model | Path) -> Models:
     original, untouched = map(own_copy, sources)
-    stored = sum(len(tensor.raw_data) for model in (original, untouched) for tensor in model.graph.initializer)
-    if stored > LARGEST_MODEL:
-        raise ExportError(
-            "the two models hold over 2 GiB, which is ONNX's limit. Convert both with openvino.convert_model."
-        )
-    protos = original, quantized = as_quantized_from(original, untouched), _copy(untouched)
+    protos = original, quantized = as_quantized_from(original, untouched), copy_of(untouched)
     for model in protos:
         name_dynamic_steps(model)
     spell_as_qdq(original, opset_of(original))

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Protocol
 
 from netron_export import readers
@@ -22,7 +21,7 @@ from netron_export.readers.folders import model_file
 from netron_export.running.base import Input
 from netron_export.running.made_inputs import made_sample
 from netron_export.running.samples import NO_SAMPLES, Data, Sample
-from netron_export.support import progress
+from netron_export.support import output, progress
 
 _BY_SUFFIX = {".xml": "openvino_timer", ".onnx": "onnx_timer"}
 _BY_READER = {"openvino.model": "openvino_timer", "onnx.model": "onnx_timer"}
@@ -160,7 +159,7 @@ def time_in_turns(models: Sequence[Any], data: Any) -> list[Profile]:
     with ExitStack() as stack:
         entrants = []
         for module, model in timers:
-            folder = stack.enter_context(TemporaryDirectory(prefix="netron-export-", ignore_cleanup_errors=True))
-            entrants.append(_entrant(module, model, shared, Path(folder)))
+            folder = stack.enter_context(output.scratch_folder())
+            entrants.append(_entrant(module, model, shared, folder))
         _take_turns(entrants)
         return [_profile_of(entrant) for entrant in entrants]

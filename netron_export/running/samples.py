@@ -14,7 +14,7 @@ from typing import Any
 from netron_export.errors import ExportError, first_line, require
 from netron_export.running.base import Array, Input
 from netron_export.running.sample_checks import checked, fits, refusal, wanted
-from netron_export.running.sample_files import opened, sample_files
+from netron_export.running.sample_files import Stored, opened, sample_files
 from netron_export.support.text import first_few
 
 __all__ = ["Data", "Sample", "sample_files", "samples"]
@@ -61,11 +61,13 @@ def _keys(sample: Any, inputs: Sequence[Input], place: str) -> dict[str, Any]:
     return keys
 
 
-def _unwrapped(value: Any) -> Any:
-    """Take the numbers out of PyTorch's or OpenVINO's tensor."""
+def _array(value: Any) -> Array:
+    """Take the numbers out of PyTorch's or OpenVINO's tensor. Those of a file stay there until they are split."""
+    if isinstance(value, Stored):
+        return value
     if hasattr(value, "detach"):
-        return value.detach().float() if str(value.dtype) == "torch.bfloat16" else value.detach()
-    return value.data if hasattr(value, "element_type") else value
+        return np.asarray(value.detach().float() if str(value.dtype) == "torch.bfloat16" else value.detach())
+    return np.asarray(value.data if hasattr(value, "element_type") else value)
 
 
 def _arrays(sample: Any, inputs: Sequence[Input], place: str) -> Sample:
@@ -78,7 +80,7 @@ def _arrays(sample: Any, inputs: Sequence[Input], place: str) -> Sample:
         if name not in keys:
             continue
         try:
-            arrays[name] = np.asarray(_unwrapped(keyed[keys[name]]))
+            arrays[name] = _array(keyed[keys[name]])
         except (TypeError, ValueError, RuntimeError) as error:
             raise refusal(place, one, f"is no array ({first_line(error)})") from error
     return arrays
@@ -88,7 +90,7 @@ def _finished(arrays: Sample, inputs: Sequence[Input], place: str) -> Sample:
     sample: Sample = {}
     for one in inputs:
         if one.names[0] in arrays:
-            sample[one.names[0]] = checked(arrays[one.names[0]], one, place, is_first=not sample)
+            sample[one.names[0]] = checked(np.asarray(arrays[one.names[0]]), one, place, is_first=not sample)
     for one in inputs:
         if one.names[0] not in sample:
             beams = np.arange(len(next(iter(sample.values()))))
@@ -104,39 +106,38 @@ def _is_batch(array: Array, one: Input) -> bool:
     return array.ndim > 1 and fits((1, *array.shape[1:]), one)
 
 
-def _split(arrays: Sample, inputs: Sequence[Input]) -> list[Sample]:
-    """Arrays that hold several samples have them along their first axis: as a new one, or as the batch."""
-    given = [(arrays[one.names[0]], one) for one in _needed(inputs)]
-    is_stack = all(_is_stack(array, one) for array, one in given)
-    is_batch = all(_is_batch(array, one) for array, one in given)
-    if not (is_stack or is_batch):
-        return [arrays]
-    counts = {len(array) for array, _ in given}
-    if len(counts) != 1 or counts == {0}:
-        return [arrays]
-
-    parts = []
-    for at in range(counts.pop()):
-        index = at if is_stack else slice(at, at + 1)
-        parts.append({one.names[0]: np.asarray(array[index]) for array, one in given})
-    return parts
+def _lacks_batch(array: Array, one: Input) -> bool:
+    return array.ndim > 0 and one.shape is not None and fits((1, *array.shape), one)
 
 
 def _one_by_one(whole: Any, inputs: Sequence[Input], place: str) -> Iterator[Sample]:
-    parts = _split(_arrays(whole, inputs, place), inputs)
-    for number, arrays in enumerate(parts, start=1):
-        yield _finished(arrays, inputs, f"{place}, sample {number}" if len(parts) > 1 else place)
+    """Arrays that hold several samples have them along their first axis: as a new one, or as the batch."""
+    arrays = _arrays(whole, inputs, place)
+    given = [(arrays[one.names[0]], one) for one in _needed(inputs)]
+    is_stack = all(_is_stack(array, one) for array, one in given)
+    is_batch = all(_is_batch(array, one) for array, one in given)
+    counts = {len(array) for array, _ in given} if is_stack or is_batch else set()
+    if len(counts) != 1 or counts == {0}:
+        if all(_lacks_batch(array, one) for array, one in given):
+            arrays = {one.names[0]: np.asarray(array)[None] for array, one in given}
+        yield _finished(arrays, inputs, place)
+        return
+    count = counts.pop()
+    for at in range(count):
+        index = at if is_stack else slice(at, at + 1)
+        part = {one.names[0]: array[index] for array, one in given}
+        yield _finished(part, inputs, f"{place}, sample {at + 1}" if count > 1 else place)
 
 
 def _is_another_sample(whole: Any, key: str, first: Array, one: Input) -> bool:
     """Tell the second array of ``savez(path, *samples)`` from that of ``savez(path, images, labels)``."""
     try:
-        array = np.asarray(_unwrapped(whole[key]))
+        array = _array(whole[key])
     except (ExportError, TypeError, ValueError, RuntimeError):
         return False
     if array.ndim != first.ndim or array.dtype.kind != first.dtype.kind:
         return False
-    return fits(array.shape, one) or _is_stack(array, one) or _is_batch(array, one)
+    return fits(array.shape, one) or _is_stack(array, one) or _is_batch(array, one) or _lacks_batch(array, one)
 
 
 def _unnamed_samples(whole: Any, inputs: Sequence[Input], place: str) -> list[str]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from netron_export.errors import ExportError, first_line, require
 from netron_export.graph.dtypes import dimension
 from netron_export.readers.torch.stated import is_subclass
 from netron_export.running.base import Array, Input
+from netron_export.running.sample_files import Stored
 from netron_export.running.samples import Data
 
 torch = require("torch", "running a PyTorch model")
@@ -105,7 +106,7 @@ def _argument(value: Any) -> Any:
 
 
 def _call_with(named: Mapping[str, Any], by_keyword: bool) -> Call:
-    values = [_argument(value) for value in named.values()]
+    values = [value if isinstance(value, Stored) else _argument(value) for value in named.values()]
     layout = ((), dict.fromkeys(named, 0)) if by_keyword else ((0,) * len(named), {})
     return Call(list(named), values, pytree.tree_structure(layout))
 
@@ -128,13 +129,14 @@ def _possible_calls(module: Any, item: Any) -> Iterator[Call]:
         yield _call_with(dict(zip(names, values[:count], strict=False)), by_keyword=False)
 
 
-def _first_of_several(call: Call) -> Sequence[Call]:
-    """The first axis of whole arrays is the batch, or one more."""
-    calls = []
+def _first_of_several(call: Call) -> Iterator[Call]:
+    """The first axis of whole arrays is the batch, or one more; or they are one sample, with or without its batch."""
     for index in slice(1), 0:
         values = [value[index] if getattr(value, "ndim", 0) else value for value in call.values]
-        calls.append(call._replace(values=values))
-    return [*calls, call]
+        yield call._replace(values=list(map(_argument, values)))
+    values = list(map(_argument, call.values))
+    yield call._replace(values=values)
+    yield call._replace(values=[value[None] if getattr(value, "ndim", 0) else value for value in values])
 
 
 def call_for(module: Any, data: Data) -> Call:

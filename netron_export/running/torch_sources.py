@@ -17,6 +17,7 @@ from netron_export import readers
 from netron_export.errors import ExportError, first_line, require
 from netron_export.readers.torch.stated import is_subclass
 from netron_export.running.torch_calls import Call, named_tensors
+from netron_export.running.torch_files import load_program
 from netron_export.running.torch_graphs import Held, copied_graph
 
 torch = require("torch", "running a PyTorch model")
@@ -51,7 +52,9 @@ def _loaded(path: Path) -> Any:
             import_module("torch.ao.quantization.fx._decomposed")  # these two register the quantizers' operators
             if find_spec("torchao"):
                 import_module("torchao.quantization")
-            return torch.export.load(path)
+            return load_program(path)
+    except ExportError as error:
+        raise ExportError(f"{path}: {error}") from error
     except Exception as error:
         raise ExportError(f"{path}: PyTorch cannot load it ({first_line(error)}). Save it again.") from error
 

@@ -32,6 +32,7 @@ FORMATS = {
     "tensorboard": Format("", "writers.tensorboard"),
     "explorer": Format(".json", "writers.explorer"),
 }
+PNG_MARK = b"tEXtSoftware\0netron-export"  # a chunk, by which our picture is told from a user's
 _BY_SUFFIX = {spec.suffix: name for name, spec in FORMATS.items() if spec.suffix} | {".gv": "dot", ".htm": "html"}
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import struct
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +21,7 @@ from netron_export.graph.desc import GraphDesc, NodeDesc, Path
 from netron_export.graph.dtypes import shape_text, type_text
 from netron_export.graph.topology import Link
 from netron_export.support.text import clipped, visible
+from netron_export.writers import PNG_MARK
 from netron_export.writers.inline import inline_bodies
 
 _WHOLE_GRAPH = 400  # nodes that are drawn one by one
@@ -26,6 +29,7 @@ _READABLE = 120  # boxes, for a larger graph
 _MOST_BOXES = 1200  # that are laid out; the time grows much faster than their number
 _LABEL_WIDTH, _TOOLTIP_WIDTH, _TOOLTIP_LINES = 44, 300, 40
 _TWICE_ESCAPED = 4 * "\\"  # a backslash in a tooltip, which Graphviz unescapes twice
+_PNG_HEADER_BYTES = 33
 _LARGEST_PNG_INCHES = 300  # at 96 dpi, just below the 32,767 pixels that Cairo can draw
 _SMALL_BOXES, _SMALL_DEPTH = 60, 4  # the most that a small picture is tried with
 _LEGIBLE_SCALE = 0.75  # letters of 10 pixels
@@ -213,7 +217,9 @@ def render_svg(graph: GraphDesc, depth: int | None = None) -> bytes:
 
 
 def render_png(graph: GraphDesc, depth: int | None = None) -> bytes:
-    return _laid_out(graph, depth, "png")
+    picture = _laid_out(graph, depth, "png")
+    mark = struct.pack(">I", len(PNG_MARK) - len("tEXt")) + PNG_MARK + struct.pack(">I", zlib.crc32(PNG_MARK))
+    return picture[:_PNG_HEADER_BYTES] + mark + picture[_PNG_HEADER_BYTES:]
 
 
 def _tight_pictures(graph: GraphDesc) -> Iterator[bytes]:

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from onnxruntime.quantization import CalibrationDataReader
@@ -130,6 +132,47 @@ def test_folder_is_read_without_its_stray_files(save, suffix, tmp_path):
     (tmp_path / "old.npz").mkdir()
     assert read(tmp_path) == ROWS.tolist()
     assert sample_files(tmp_path) == files
+
+
+def test_every_file_of_a_folder_is_read_or_refused(tmp_path):
+    np.savez(tmp_path / "0.npz", x=ROWS[0])
+    np.save(tmp_path / "1.npy", ROWS[1])
+    (tmp_path / "cats" / "tabby").mkdir(parents=True)
+    np.save(tmp_path / "cats" / "2.npy", ROWS[2])
+    np.savez(tmp_path / "cats" / "tabby" / "3.npz", x=ROWS[3])
+    (tmp_path / "cats" / "up").symlink_to(tmp_path)
+    assert read(tmp_path) == ROWS.tolist()
+    np.save(tmp_path / "odd.npy", np.ones((1, 4)))
+    assert "odd.npy: the input x has the shape [1,4]" in line(tmp_path)
+
+
+@pytest.mark.parametrize("batch", [1, -1])
+def test_picture_without_a_batch_axis_gets_one(batch, tmp_path):
+    pictures, inputs = np.arange(96.0).reshape(2, 3, 4, 4), [Input(["x"], np.float32, [batch, 3, -1, -1])]
+    (tmp_path / "each").mkdir()
+    for number, picture in enumerate(pictures):
+        np.save(tmp_path / "each" / f"{number}.npy", picture)
+    np.savez(tmp_path / "all.npz", *pictures)
+    for data in "each", "all.npz":
+        assert [sample["x"].tolist() for sample in samples(tmp_path / data, inputs)] == pictures[:, None].tolist()
+
+
+@pytest.mark.parametrize("rows", [np.asfortranarray(ROWS), np.asfortranarray(ROWS[:, 0]), ROWS.astype(">f8")])
+def test_file_is_read_in_any_order_of_axes_and_bytes(rows, tmp_path):
+    np.save(tmp_path / "all.npy", rows)
+    assert read(tmp_path / "all.npy") == ROWS.tolist()
+
+
+@pytest.mark.parametrize(("save", "name"), [(np.save, "a.npy"), (np.savez, "a.npz"), (np.savez_compressed, "a.npz")])
+def test_memory_does_not_grow_with_the_samples_of_a_file(save, name, tmp_path):
+    rows = np.arange(400, dtype=np.float32).repeat(10_000).reshape(400, -1)
+    save(tmp_path / name, rows)
+    tracemalloc.start()
+    lasts = [sample["x"][0, -1] for sample in samples(tmp_path / name, [Input(["x"], np.float32, [1, 10_000])])]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert lasts == list(range(400))
+    assert peak < rows.nbytes / 10
 
 
 def test_unreadable_files_get_one_line(tmp_path):
