@@ -7,6 +7,7 @@ from netron_export import ExportError, save, save_for_netron
 from netron_export.cli.arguments import parse
 from tests import saved
 from tests.graphs import chain, ir_text
+from tests.test_output import OLD
 
 
 @pytest.fixture
@@ -60,12 +61,12 @@ def test_input_is_never_overwritten(command, model, tmp_path):
     ],
 )
 def test_failure_is_one_line_exits_2_and_leaves_the_old_file(command, model, tmp_path, words, cause):
-    (tmp_path / "out.xml").write_text("old")
+    (tmp_path / "out.xml").write_text(OLD)
     done = command(model, "-o", "out.xml", *words)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
     assert done.stderr.startswith("netron-export: ")
     assert cause in done.stderr
-    assert (tmp_path / "out.xml").read_text() == "old"
+    assert (tmp_path / "out.xml").read_text() == OLD
 
 
 def test_view_flags_are_the_view_options(command, tmp_path):
@@ -76,12 +77,12 @@ def test_view_flags_are_the_view_options(command, tmp_path):
 
 
 def test_callback_that_raises_leaves_the_old_file(model, tmp_path):
-    (tmp_path / "out.xml").write_text("old")
+    (tmp_path / "out.xml").write_text(OLD)
     with pytest.raises(ZeroDivisionError):
         save(model, tmp_path / "out.xml", get_attributes_fn=lambda node: 1 / 0)
     with pytest.raises(ExportError, match="returned a list"):
         save(model, tmp_path / "out.xml", get_attributes_fn=lambda node: [])
-    assert (tmp_path / "out.xml").read_text() == "old"
+    assert (tmp_path / "out.xml").read_text() == OLD
 
 
 @pytest.mark.parametrize(
