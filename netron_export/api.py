@@ -260,4 +260,6 @@ def blame(
     'Model'
     """
     with progress.shown():
-        return blame_of(original, quantized, data, metric, fallback)
+        report = blame_of(original, quantized, data, metric, fallback)
+    report._inputs = files_read(original, quantized, fallback, data=data)
+    return report

@@ -91,16 +91,16 @@ def test_output_is_refused_before_the_work(words, cause, capsys, monkeypatch):
 def test_save_keeps_the_files_behind_its_source():
     save("f.xml", "export.xml")
     before, report = files(), blame("f.onnx", "q.onnx", "samples.npz")
-    for source, path in [
-        (blame("f.xml", "q.xml", "samples.npz"), "q.xml"),
-        (report, "f.weights"),
-        (report, "samples.npz"),
-        (diff("export.xml", "q.xml"), "export.xml"),
-        (summarize("export.xml"), "export.xml"),
-        (load("q.xml"), "q.xml"),
-        (profile("q.xml"), "q.bin"),
+    for source, path, cause in [
+        (blame("f.xml", "q.xml", "samples.npz"), "q.xml", "is an input"),
+        (report, "f.weights", "is an input"),
+        (report, "samples.npz", "is an input"),
+        (diff("export.xml", "q.xml"), "export.xml", "is an input"),
+        (summarize("export.xml"), "export.xml", "is an input"),
+        (load("q.xml"), "q.xml", "did not write it"),
+        (profile("q.xml"), "q.bin", "did not write it"),
     ]:
-        with pytest.raises(ExportError, match=r"is an input|did not write it"):
+        with pytest.raises(ExportError, match=cause):
             save(source, path, format="netron")
     assert files() == before
     save(report, "export.xml")
