@@ -12,7 +12,7 @@ from netron_export.errors import ExportError
 from netron_export.pipeline.models import each
 from netron_export.pipeline.options import View, analysed
 from netron_export.pipeline.pictures import Pictures, pictures_of, verdicts_of
-from netron_export.pipeline.targets import check_export, files_read
+from netron_export.pipeline.targets import check_export, files_read, refuse_input
 from netron_export.pipeline.work import bulk_work
 from netron_export.readers.folders import Models
 from netron_export.reports.base import Report
@@ -107,6 +107,7 @@ def _files_in(folder: str, models: Models, file_format: str) -> dict[str, str]:
 
 def check_target(models: Models, path: str, file_format: str | None, inputs: Sequence[Path]) -> str:
     """Refuse what may not be written before the work, not after it. Return the format."""
+    refuse_input(path, inputs)  # which says more than that its suffix is no format
     chosen = format_for(path, file_format, models)
     if not models.is_several or chosen == "html":
         check_export(path, chosen, inputs)

@@ -70,7 +70,9 @@ def _with_side_files(files: Iterable[Path]) -> Iterator[Path]:
         yield from _side_files(file)
 
 
-def _refuse_input(target: str | Path, inputs: Iterable[Path]) -> None:
+def refuse_input(target: str | Path, inputs: Iterable[Path]) -> None:
+    if target in output.STANDARD_OUTPUT or not os.path.isfile(target):
+        return
     there = os.stat(target)
     for file in inputs:
         with suppress(OSError, ValueError):
@@ -91,15 +93,15 @@ def check_export(target: str, file_format: str, inputs: Sequence[Path]) -> None:
     """Refuse a picture that cannot be written, or that would take the place of anything but a picture of ours."""
     if target in output.STANDARD_OUTPUT:
         return
+    refuse_input(target, inputs)
     if file_format != "tensorboard":
         output.check_writable(target)
     if not os.path.isfile(target):
         return
     head = _head(target)
     if any(re.match(mark, head) for mark in _MARKS):
-        _refuse_input(target, inputs)  # no side file has a mark, and finding them would read each model twice
-        return
-    _refuse_input(target, _with_side_files(inputs))
+        return  # no side file has a mark, and finding them would read each model twice
+    refuse_input(target, _with_side_files(inputs))
     # A plug-in's files have no mark, so only what may be a model or a sample is told from them.
     suffix = Path(os.path.realpath(target)).suffix.lower()
     may_be_data = suffix in _OF_MODELS or (b"\0" in head and suffix != f".{file_format}")
@@ -129,8 +131,7 @@ def check_model(target: Path, like: Path, inputs: Sequence[Path], pictures: Iter
         output.check_writable(file)
         if os.path.realpath(file) in map(os.path.realpath, pictures):
             raise ExportError(f"{file} is named for both the picture and the model. Give each its own name.")
-        if os.path.isfile(file):
-            _refuse_input(file, _with_side_files(inputs))
+        refuse_input(file, _with_side_files(inputs))
     with output.writing(target):
         if suffix == ".xml" and os.path.isfile(target) and (head := _head(target)) and not re.search(rb"<net\s", head):
             raise _not_ours(target, "is no model")
