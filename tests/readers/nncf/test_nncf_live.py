@@ -116,7 +116,7 @@ def test_same_bytes_in_every_process(tmp_path):
     model = zoo.saved(zoo.demo_int8(), tmp_path)
     first, second = (subprocess.check_output([sys.executable, "-c", script, model], cwd=ROOT) for _ in range(2))
     assert first == second
-    assert b'netron_export="3"' in first
+    assert b'netron_export="4"' in first
 
 
 def test_unusable_sources_are_named():

@@ -6,7 +6,7 @@ import openvino.opset13 as op
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from netron_export import diff
+from netron_export import ExportError, diff
 
 X = np.linspace(-1, 1, 16, dtype=np.float32).reshape(4, 4)
 
@@ -93,10 +93,11 @@ def test_weights_that_trade_places_or_are_tied_are_found(export):
     assert not diff(expected, two_layers("first", "second"))
 
 
-def test_setting_that_lies_in_a_missing_bin_is_said_to_be_not_compared(tmp_path, export):
+def test_setting_that_lies_in_a_missing_bin_is_an_error(tmp_path, export):
     x = op.parameter([4, 4], np.float32, name="x")
     ov.save_model(ov.Model([op.power(x, np.float32(3))], [x]), path := tmp_path / "cube.xml", compress_to_fp16=False)
     expected = export(path)
     assert str(diff(expected, path)) == "No difference in the graph"
     path.with_suffix(".bin").unlink()
-    assert "Not compared: 1 setting" in str(diff(expected, path))
+    with pytest.raises(ExportError, match=r"no \.bin"):
+        diff(expected, path)
