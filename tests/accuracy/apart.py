@@ -49,17 +49,20 @@ def part_decibels(expected, actual, parts=whole):
 
 
 def _noise_ratios(expected, actual, parts):
+    """Return one for each part: the mean over the samples, which count alike."""
     ratios = []
-    for signal, rounded in zip(_joined(expected, parts), _joined(actual, parts), strict=True):
+    for signal, rounded in zip(_by_part(expected, parts), _by_part(actual, parts), strict=True):
         with np.errstate(all="ignore"):
-            ratios.append(np.square(signal - rounded).sum() / np.square(signal).sum())
+            energies = np.array([np.square(one).sum() for one in signal])
+            noises = np.array([np.square(one - other).sum() for one, other in zip(signal, rounded, strict=True)])
+            pooled = noises / energies.mean()
+            ratios.append(np.mean(pooled if signal[0].size < 8 else np.minimum(noises / energies, pooled.clip(1))))
     return ratios
 
 
-def _joined(runs, parts):
-    """Return one flat array for each part, with the values of all samples."""
+def _by_part(runs, parts):
     by_part = zip(*(parts(outputs) for outputs in runs), strict=True)
-    return [np.concatenate([np.ravel(array) for array in arrays]).astype(np.float64) for arrays in by_part]
+    return [[np.asarray(array, np.float64) for array in arrays] for arrays in by_part]
 
 
 def _in_decibels(ratio):

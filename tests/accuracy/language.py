@@ -117,4 +117,4 @@ def cosine(expected, actual):
 
 
 def db(expected, actual):
-    return apart.decibels([[expected]], [[actual]])
+    return apart.decibels([[one] for one in expected], [[one] for one in actual])

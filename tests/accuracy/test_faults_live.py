@@ -121,7 +121,16 @@ def without_ending(name):
     return faults.for_openvino(case) if name.endswith("openvino") else case
 
 
-@each_case(on_both_runtimes("topk_sound", "threshold_sound"))
+@each_case(on_both_runtimes("threshold_sound"))
+def test_rows_that_cross_a_threshold_count_by_their_share(name):
+    dense = without_ending(name)
+    runs = zip(dense.expected, apart.run_exactly(dense.quantized, dense.samples), strict=True)
+    shares = [((mine[0] > 0.5) != (theirs[0] > 0.5)).sum() / (mine[0] > 0.5).sum() for mine, theirs in runs]
+    noise = np.mean(shares) + 10 ** (-dense.output_db(dense.quantized) / 10)
+    assert blamed(name).to_dict()["output_db"] == pytest.approx(-10 * np.log10(noise), abs=3)
+
+
+@each_case(on_both_runtimes("topk_sound"))
 def test_rows_that_only_change_places_are_no_error(name):
     dense, facts = without_ending(name), blamed(name).to_dict()
     measured = dense.output_db(dense.quantized)

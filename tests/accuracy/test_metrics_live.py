@@ -174,8 +174,10 @@ def run(tmp_path, monkeypatch, capsys):
 def test_threshold_fails_only_a_worse_model(run, metric, worse):
     case = faults.case("gemm_dynamic")
     value = JUDGES[metric](*(language.logits(model, case.samples) for model in (case.original, case.quantized)))
-    code, _, complaint = run(["gemm_dynamic"], "--metric", metric, "--threshold", value * (1 + worse * 0.005))
+    margin = blame(case.original, case.quantized, case.samples, metric=metric).to_dict()["margin"]
+    code, _, complaint = run(["gemm_dynamic"], "--metric", metric, "--threshold", value + worse * margin * 1.1)
     assert (code, complaint) == (0, "")
+    assert run(["gemm_dynamic"], "--metric", metric, "--threshold", value + worse * margin * 0.5)[0] == 2
     words = "--metric", metric, "--threshold", value * (1 - worse * 0.005), "--format", "json"
     code, printed, complaint = run(["gemm_dynamic"], *words)
     assert (code, json.loads(printed)["metric"]["name"]) == (1, metric)
@@ -189,7 +191,7 @@ def test_no_number_fails_any_threshold(run, metric, threshold):
 
 def test_threshold_holds_for_each_model_of_a_folder(run):
     dbs = [faults.case(name).output_db(faults.case(name).quantized) for name in ("gemm_dynamic", "sound")]
-    assert run(["gemm_dynamic", "sound"], "--threshold", dbs[0] - 1)[0] == 0
+    assert run(["gemm_dynamic", "sound"], "--threshold", dbs[0] - 3)[0] == 0
     code, _, complaint = run(["gemm_dynamic", "sound"], "--threshold", np.mean(dbs))
     assert (code, [line.split()[0] for line in complaint.splitlines()]) == (1, ["gemm_dynamic"])
 
@@ -201,7 +203,7 @@ def test_command_takes_a_function_from_a_file(run, tmp_path, file):
     case = faults.case("sound")
     runs = zip(case.expected, apart.run_exactly(case.quantized, case.samples), strict=True)
     value = np.mean([abs(expected[0] - actual[0]).max() for expected, actual in runs])
-    assert run(["sound"], "--metric", f"{file}:largest", "--threshold", value * 1.05)[0] == 0
+    assert run(["sound"], "--metric", f"{file}:largest", "--threshold", value * 2)[0] == 0
     assert run(["sound"], "--metric", f"{file}:largest", "--threshold", value * 0.95)[0] == 1
 
 

@@ -1,5 +1,4 @@
 import json
-import math
 
 import nncf
 import numpy as np
@@ -48,8 +47,7 @@ def run(model, sample):
 
 
 def measured(original, quantized, data=DATA):
-    expected, found = (np.array([run(model, sample) for sample in data]) for model in (original, quantized))
-    return 10 * math.log10((expected**2).sum() / ((expected - found) ** 2).sum())
+    return apart.decibels(*([[run(model, sample)] for sample in data] for model in (original, quantized)))
 
 
 def with_nncf(model, **options):
@@ -110,12 +108,19 @@ def test_sound_onnx_model_has_small_errors(flow, build, tmp_path):
     assert found.repair[-1]["output_db"] > found.to_dict()["output_db"] + 3
 
 
-@pytest.mark.parametrize("build", [planted, lambda: in_openvino(planted()), lambda: with_nncf(in_openvino(planted()))])
-def test_same_model_twice_blames_nothing(build):
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (planted, "nothing to blame"),
+        (lambda: in_openvino(planted()), "nothing to blame"),
+        (lambda: with_nncf(in_openvino(planted())), "Pass the float model first"),
+    ],
+)
+def test_same_model_twice_blames_nothing(build, words):
     model = build()
     found = blame(model, model, DATA)
     assert (found.layers, found.repair, found.to_dict()["output_db"]) == ([], [], 200)
-    assert "nothing to blame" in str(found)
+    assert words in str(found)
 
 
 def test_smooth_quant_is_not_blamed_for_its_rescaling():
