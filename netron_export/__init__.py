@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from netron_export.reports.diff.report import Diff
     from netron_export.reports.summary.report import Summary
 
-__version__ = "1.0.0"
+__version__ = "4.0.0"
 
 __all__ = [
     "GET_ATTRIBUTES_FN_TYPE",

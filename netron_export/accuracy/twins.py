@@ -208,7 +208,8 @@ def _judged_at_outputs(twins: Twins) -> list[Layer]:
     outputs = {}
     for plain, result in zip(original.results, quantized.results, strict=True):
         sources = [edge.tensor for edge in twins.entries(Side.QUANTIZED, result)]
-        if len(sources) == 1 and sources[0].output == 0 and not takers[sources[0].node]:
+        float_sources = [twins.counterpart(Side.ORIGINAL, edge.tensor) for edge in twins.entries(Side.ORIGINAL, plain)]
+        if len(sources) == 1 and sources == float_sources and sources[0].output == 0 and not takers[sources[0].node]:
             outputs[sources[0].node] = original.operands(plain)[0], quantized.operands(result)[0]
     return [layer._replace(judged_at=outputs.get(layer.ends[1], layer.judged_at)) for layer in twins.layers]
 

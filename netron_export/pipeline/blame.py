@@ -9,6 +9,7 @@ from typing import Any
 from netron_export.errors import ExportError
 from netron_export.pipeline.models import models_of, pair_by_name
 from netron_export.readers.folders import Models, is_folder, quantized_twins
+from netron_export.readers.left_out import left_out_of
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.folder import FolderBlame
 from netron_export.reports.gate import Gap
@@ -85,5 +86,10 @@ def _blame_of_folders(plain: Models, rounded: Models, data: Any, metric: object,
 def blame_of(original: Any, quantized: Any, data: Any, metric: object, fallback: Any) -> Blame:
     plain, rounded = models_of(original), models_of(quantized)
     if pair_by_name(plain, rounded):
-        return _blame_of_folders(plain, rounded, data, metric, None if fallback is None else models_of(fallback))
-    return _blame_of_pair(plain.first, rounded.first, data, metric, fallback)
+        report = _blame_of_folders(plain, rounded, data, metric, None if fallback is None else models_of(fallback))
+    else:
+        report = _blame_of_pair(plain.first, rounded.first, data, metric, fallback)
+    for left_out in map(left_out_of, (plain, rounded)):
+        report._gaps += [Gap(path, "a model nearer the top hides it", "Pass the files") for path in left_out.models]
+        report._gaps += [Gap("", trouble) for trouble in left_out.troubles]
+    return report

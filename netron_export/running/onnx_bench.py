@@ -62,6 +62,13 @@ class Workbench:
         self.inputs = {value.name: value for graph in graphs for value in graph.input}
         self.results: dict[tuple[Side, int], str] = {}
         self.halves = set(parts.halves)
+        self.flags = {
+            PREFIX + port.name
+            for node in parts.graphs[Side.ORIGINAL].nodes
+            for port in node.outputs
+            if port.precision == "boolean"
+        }
+        """ONNX Runtime's Where does not take them."""
 
     def _node(self, side: Side, node: int) -> Any:
         return self.makers[next(filter(None, self.parts.tensor_names[side][node]))]
@@ -98,7 +105,9 @@ class Workbench:
 
     def switch(self, name: str, on: Value, off: Value) -> Value:
         self.inputs[name] = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, [])
-        return self._add("Where", name, on, off)
+        if on not in self.flags:
+            return self._add("Where", name, on, off)
+        return self._add("Or", self._add("And", name, on), self._add("And", self._add("Not", name), off))
 
     def sum(self, first: Value, second: Value) -> Value:
         return self._add("Add", first, second)

@@ -28,6 +28,11 @@ _LISTED = 12
 NO_SAMPLES = "the data has no samples. Give at least one; a few dozen real ones are best."
 
 
+class NamedSample(Sample):
+    place = ""
+    """Its file, or its number."""
+
+
 def _needed(inputs: Sequence[Input]) -> list[Input]:
     return [one for one in inputs if _BEAMS not in one.names]
 
@@ -87,7 +92,8 @@ def _arrays(sample: Any, inputs: Sequence[Input], place: str) -> Sample:
 
 
 def _finished(arrays: Sample, inputs: Sequence[Input], place: str) -> Sample:
-    sample: Sample = {}
+    sample = NamedSample()
+    sample.place = place
     for one in inputs:
         if one.names[0] in arrays:
             sample[one.names[0]] = checked(np.asarray(arrays[one.names[0]]), one, place, is_first=not sample)

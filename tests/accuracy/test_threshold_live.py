@@ -1,6 +1,7 @@
 """`blame --threshold` passes only what it judged. Each damaged model stands beside the sound one that passes."""
 
 import copy
+import html
 import json
 import re
 from functools import cache
@@ -141,7 +142,7 @@ def test_sound_caches_do_not_hide_ruined_logits(gate):
 
 def test_output_of_another_shape_is_not_judged(gate):
     model, quantized = cached(two_heads)
-    code, _, complaint = gate(model, followed_by(quantized, "second_out", "Transpose"))
+    code, _, complaint = gate(model, followed_by(quantized, "second_out", "Unsqueeze", np.int64([0])))
     assert (code, "another shape" in complaint) == (2, True)
 
 
@@ -248,7 +249,9 @@ def test_page_has_no_exact_value_of_a_sample(tmp_path):
     report = blame(*cached(one_head), [{"x": x} for x in samples])
     save(report, tmp_path / "page.html")
     text = (tmp_path / "page.html").read_text() + str(report)
-    assert re.search(r"spans -?\d\d0 to \d\d0\b", text)
+    spans = re.findall(r"spans (\S+) to (\S+)\.", html.unescape(text))
+    assert spans
+    assert all(float(f"{float(bound):.2g}") == float(bound) for span in spans for bound in span)
     for extreme in samples.min(), samples.max():
         assert f"{abs(extreme):.8f}"[:6] not in text
         assert f"{extreme:.3g} to" not in text

@@ -52,11 +52,10 @@ class Gate:
 
 def _too_few(figure: OutputFigure, metric: str, threshold: float) -> Gap | None:
     estimate = figure.estimate
-    if (
-        estimate is None
-        or figure.is_index
-        or (needed := estimate.samples_needed(threshold)) in range(estimate.samples + 1)
-    ):
+    if estimate is None or figure.is_index:
+        return None
+    needed = estimate.samples_needed(threshold)
+    if needed is not None and needed <= estimate.samples:
         return None
     reason = f"{counted(estimate.samples, 'sample')} cannot show that {metric} holds {threshold:g}"
     if needed is None:
