@@ -13,11 +13,13 @@ from netron_export.grouping.modes import GroupFunction
 from netron_export.pipeline import questions
 from netron_export.pipeline.blame import blame_of
 from netron_export.pipeline.export import export
+from netron_export.pipeline.models import models_of
 from netron_export.pipeline.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
 from netron_export.pipeline.profiles import profiles_of
 from netron_export.pipeline.targets import files_read
 from netron_export.pipeline.work import bulk_work
 from netron_export.quantization.ranges import drop_ranges
+from netron_export.readers.left_out import with_all_models
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.check.report import Check
 from netron_export.reports.check.rules import rules_from
@@ -193,7 +195,7 @@ def diff(
     inputs = files_read(before, after, data=data)
     if profile:
         with progress.shown():
-            before, after = profiles_of([before, after], data)
+            before, after = profiles_of([with_all_models(models_of(one)) for one in (before, after)], data)
     elif data is not None:
         raise ExportError("data is what profiled models run on. Add profile=True.")
     with bulk_work():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
@@ -111,8 +112,23 @@ def test_workflow_step_writes_the_artifact_and_the_job_summary(build, code, head
         "GITHUB_STEP_SUMMARY": "summary.md",
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }
-    assert subprocess.run(shlex.split(steps[-2]["run"]), cwd=tmp_path, env=env).returncode == code
+    assert subprocess.run(shlex.split(steps[-3]["run"]), cwd=tmp_path, env=env).returncode == code
     assert re.search(headline, (tmp_path / "summary.md").read_text("utf-8"), re.DOTALL)
     uploaded = sorted((tmp_path / steps[-1]["with"]["path"]).iterdir())
     assert [path.name for path in uploaded] == ["diff.html", "expected.xml", "model.html"]
     assert "head.fc" in netron(uploaded[1]).names()
+
+
+@pytest.mark.parametrize(("outlier", "code"), [(1, 0), (300, 1)])
+def test_workflow_step_holds_the_accuracy(outlier, code, tmp_path):
+    steps = yaml.safe_load((SAMPLES / "ci" / "topology.yml").read_text())["jobs"]["topology"]["steps"]
+    for folder in "build", "ci", "topology":
+        (tmp_path / folder).mkdir()
+    model = zoo.build_model(outlier=outlier)
+    zoo.saved(model, tmp_path / "build", "float")
+    zoo.saved(zoo.quantize(model), tmp_path / "build")
+    np.savez(tmp_path / "ci" / "samples.npz", image=np.concatenate(list(zoo.calibration_data().get_data())))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = {**os.environ, "GITHUB_STEP_SUMMARY": "summary.md", "PATH": path}
+    assert subprocess.run(steps[-2]["run"], shell=True, cwd=tmp_path, env=env).returncode == code
+    assert ("Passed", "Failed")[code] in (tmp_path / "summary.md").read_text("utf-8")

@@ -1,7 +1,6 @@
 """`blame --threshold` passes only what it judged. Each damaged model stands beside the sound one that passes."""
 
 import copy
-import html
 import json
 import re
 from functools import cache
@@ -51,7 +50,7 @@ def with_choice(net, hidden):
 
 
 def with_caches(net, hidden):
-    logits = head(net, hidden, "first")
+    head(net, hidden, "first")
     net.nodes[-1].output[0] = "logits"
     return ["logits", *[net("Reshape", hidden, np.int64([1, 2, 8, 16]), name=f"cache{n}") for n in range(60)]]
 
@@ -249,7 +248,7 @@ def test_page_has_no_exact_value_of_a_sample(tmp_path):
     report = blame(*cached(one_head), [{"x": x} for x in samples])
     save(report, tmp_path / "page.html")
     text = (tmp_path / "page.html").read_text() + str(report)
-    spans = re.findall(r"spans (\S+) to (\S+)\.", html.unescape(text))
+    spans = re.findall(r"spans? (\S+) to ([-\d.]*\d)", text)
     assert spans
     assert all(float(f"{float(bound):.2g}") == float(bound) for span in spans for bound in span)
     for extreme in samples.min(), samples.max():
