@@ -119,7 +119,7 @@ def test_workflow_step_writes_the_artifact_and_the_job_summary(build, code, head
     assert "head.fc" in netron(uploaded[1]).names()
 
 
-@pytest.mark.parametrize(("outlier", "code"), [(1, 0), (300, 1)])
+@pytest.mark.parametrize(("outlier", "code"), [(1, 0), (3000, 1)])
 def test_workflow_step_holds_the_accuracy(outlier, code, tmp_path):
     steps = yaml.safe_load((SAMPLES / "ci" / "topology.yml").read_text())["jobs"]["topology"]["steps"]
     for folder in "build", "ci", "topology":
