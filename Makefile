@@ -19,7 +19,7 @@ quick: lint
 
 test: lint
 	$(BIN)/python -m tests.install_browser
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2
 
 lint: .venv/.test $(BIOME)
 	$(BIOME) ci --error-on-warnings
@@ -52,13 +52,13 @@ fuzz: .venv/.test
 # Needs Firefox on the PATH, such as Debian's firefox-esr.
 test-firefox: .venv/.test
 	test -d .venv-firefox || $(PYTHON) -m venv .venv-firefox
-	.venv-firefox/bin/python $(PIP) marionette_driver pytest -e .
+	.venv-firefox/bin/python $(PIP) marionette_driver pytest pytest-xdist -e .
 	.venv-firefox/bin/python -m pytest --noconftest tests/firefox
 
 # The last Relay that installs is in a vendor's build of TVM 0.16, for Python 3.10.
 test-relay:
 	test -d .venv-relay || $(PYTHON310) -m venv .venv-relay
-	.venv-relay/bin/python $(PIP) hhb-tvm==3.2.3 graphviz tflite tqdm playwright pytest -e .
+	.venv-relay/bin/python $(PIP) hhb-tvm==3.2.3 graphviz tflite tqdm playwright pytest pytest-xdist -e .
 	.venv-relay/bin/python -m pytest --noconftest tests/relay
 
 # It installs neither torchao nor ExecuTorch, which the tests of blame on PyTorch import.
@@ -66,7 +66,7 @@ test-oldest: requirements-oldest.txt
 	test -d .venv-oldest || $(PYTHON310) -m venv .venv-oldest
 	.venv-oldest/bin/python $(PIP) -r requirements-oldest.txt -e .
 	.venv-oldest/bin/python -m tests.install_browser
-	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile -m "not newest" --ignore-glob="tests/accuracy/test_torch*"
+	.venv-oldest/bin/python -m pytest -n 2 -m "not newest" --ignore-glob="tests/accuracy/test_torch*"
 
 $(BIOME): tests/install_biome.py | $(BIN)/python
 	$(BIN)/python -m tests.install_biome

@@ -1,8 +1,12 @@
+import compileall
+import gc
 import itertools
 import os
+import re
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -38,18 +42,58 @@ STEPS = {
     ],
 }
 
+# The test files that name one of these words share cached models, and so run in one worker.
+SHARING = {"torch": r"\b(torch_zoo|pytorch|programs)\b", "faults": r"\b(faults|judging)\b"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the files *_live.py and the tests marked slow")
+
+
+def pytest_configure(config):
+    # The frameworks hold millions of objects, and each full collection visits them all.
+    gc.set_threshold(50_000, 20, 100)
+    if worker := getattr(config, "workerinput", None):
+        keep_to_own_cores(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
+    else:
+        # Under PYTHONDONTWRITEBYTECODE, each command that a test starts would compile the package anew.
+        compileall.compile_dir(ROOT / "netron_export", quiet=2)
+
+
+def keep_to_own_cores(worker, workers):
+    """Give a worker and its children their share of the cores. Thread pools that share a core spin against each other."""
+    count = max(1, os.cpu_count() // workers)
+    if sys.platform == "linux":
+        cores = sorted(os.sched_getaffinity(0))
+        own = cores[worker % len(cores) :: workers]
+        os.sched_setaffinity(0, own)
+        count = len(own)
+    for pool in "OMP", "MKL", "OPENBLAS", "ORT_INTRA_OP":
+        os.environ[f"{pool}_NUM_THREADS"] = str(count)
+
+
+@cache
+def worker_group(path):
+    """Return the name of the tests that run in one worker with those of this file."""
+    text = path.read_text("utf-8")
+    return next((group for group, words in SHARING.items() if re.search(words, text)), path.stem)
 
 
 def pytest_ignore_collect(collection_path, config):
     return (config.getoption("quick") and collection_path.stem.endswith("_live")) or None
 
 
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in the same hook
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if not item.get_closest_marker("any_worker"):
+            item.add_marker(pytest.mark.xdist_group(worker_group(item.path)))
     if config.getoption("quick"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what was imported stays, so no collection need visit it
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -15,6 +15,8 @@ import netron_export
 from tests import zoo
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.any_worker
+
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -15,6 +15,8 @@ from tests import zoo
 from tests.conftest import ROOT
 from tests.serving import running
 
+pytestmark = pytest.mark.any_worker
+
 SAMPLES = ROOT / "samples"
 
 
