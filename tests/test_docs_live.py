@@ -3,21 +3,26 @@
 import doctest
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import openvino as ov
 import pytest
 
 import netron_export
+from netron_export.cli import main
 from tests import zoo
+from tests.accuracy import language
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.any_worker
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+LLM_PAGE = ROOT / "docs" / "llm.md"
 
 
 @pytest.fixture
@@ -35,15 +40,14 @@ def workspace(tmp_path, monkeypatch):
     return tmp_path
 
 
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text("utf-8"))
+def blocks(page, syntax):
+    return re.findall(rf"(?ms)^```{syntax}\n(.*?)^```", page.read_text("utf-8"))
 
 
-def pages_with(language):
+def pages_with(syntax):
     marks = {"executorch.md": pytest.mark.newest}
-    return [
-        pytest.param(page, marks=marks.get(page.name, ()), id=page.name) for page in PAGES if blocks(page, language)
-    ]
+    pages = [page for page in PAGES if blocks(page, syntax) and page != LLM_PAGE]
+    return [pytest.param(page, marks=marks.get(page.name, ()), id=page.name) for page in pages]
 
 
 def test_docstring_examples(workspace):
@@ -62,17 +66,51 @@ sys.exit(runner.failures or runner.tries < len(names))
 @pytest.mark.parametrize("page", pages_with("python"))
 def test_python_blocks(page, workspace):
     given = "from samples.demo import build_model, calibration_data\nmodel, data = build_model(), calibration_data()\n"
-    done = subprocess.run(
-        [sys.executable, "-c", given + "\n".join(blocks(page, "python"))], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+    script = given + "\n".join(blocks(page, "python"))
+    if "show(" in script:  # its server lasts as long as its process
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+    else:
+        exec(compile(script, page.name, "exec"), {"__name__": "__main__"})
+
+
+def test_language_model_page_gives_a_better_model_within_the_size(tmp_path, monkeypatch):
+    """The model is tiny, so the groups and the size shrink with it."""
+    monkeypatch.chdir(tmp_path)
+    model, int4, int8 = language.twins("openvino")
+    smallest, largest = (netron_export.summarize(twin).to_dict()["total_bytes"] for twin in (int4, int8))
+    size = (smallest + largest) // 2
+    expected = language.logits(model, language.UNSEEN)
+
+    def assert_mixed_model_is_better():
+        assert smallest < netron_export.summarize("mixed.xml").to_dict()["total_bytes"] <= size
+        mixed = ov.Core().read_model(Path("mixed.xml").read_bytes(), Path("mixed.bin").read_bytes())
+        before, after = (language.kl(expected, language.logits(one, language.UNSEEN)) for one in (int4, mixed))
+        assert after < before / 2
+        for path in tmp_path.glob("mixed.*"):
+            path.unlink()
+
+    [script], [line] = blocks(LLM_PAGE, "python"), blocks(LLM_PAGE, "sh")
+    script = script.replace("group_size=64", "group_size=16").replace("96MB", str(size))
+    exec(script, {"model": model, "passages": language.SAMPLES})
+    assert_mixed_model_is_better()
+
+    for folder, twin in ("fp16", model), ("int4", int4), ("int8", int8):
+        zoo.saved(twin, tmp_path / folder, "openvino_model")
+    np.savez("passages.npz", x=np.stack([sample["x"] for sample in language.SAMPLES]))
+    assert main(shlex.split(line.replace("\\\n", "").replace("96MB", str(size)))[1:]) == 0
+    assert_mixed_model_is_better()
 
 
 @pytest.mark.parametrize("page", pages_with("console"))
 def test_console_blocks(page, workspace):
-    for line, expected in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console"))):
+    """A command exits with 0, unless a comment after it says otherwise."""
+    commands = re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")))
+    assert commands
+    for line, expected in commands:
         done = subprocess.run(line, shell=True, capture_output=True, encoding="utf-8")
-        assert done.returncode == 0 or (done.returncode == 1 and re.search(" (diff|check) ", line)), done.stderr
+        stated = re.search(r"# exits with (\d)", line)
+        assert done.returncode == (int(stated[1]) if stated else 0), line + done.stderr
         assert not expected or doctest.OutputChecker().check_output(expected, done.stdout, doctest.ELLIPSIS), (
             done.stdout
         )

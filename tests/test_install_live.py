@@ -1,4 +1,4 @@
-"""Installs into clean environments outside the checkout, with only the plain dependencies."""
+"""Installs into a clean environment outside the checkout, with only the plain dependencies."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 
 import numpy as np
 import pytest
@@ -23,7 +24,8 @@ def run(*words, cwd=None):
 
 
 @pytest.fixture(scope="module")
-def packages(tmp_path_factory):
+def source(tmp_path_factory):
+    """A repository of the package. Its `dist` has the sdist, and the wheel that is built from that."""
     source = tmp_path_factory.mktemp("source")
     shutil.copytree(ROOT / "netron_export", source / "netron_export", ignore=shutil.ignore_patterns("__pycache__"))
     for name in "setup.cfg", "pyproject.toml", "README.md":
@@ -36,21 +38,30 @@ def packages(tmp_path_factory):
         subprocess.run(["git", *words], cwd=source, check=True, capture_output=True)
     built = run(sys.executable, "-m", "build", "--no-isolation", source)
     assert built.returncode == 0, built.stderr
-    return {
-        "wheel": next(source.glob("dist/*.whl")),
-        "sdist": next(source.glob("dist/*.tar.gz")),
-        "git": f"git+{source.as_uri()}",
-    }
+    return source
 
 
-@pytest.fixture(scope="module", params=["wheel", "sdist", "git"])
-def installed(request, packages, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
+@pytest.fixture(scope="module")
+def installed(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
     venv.create(folder / "env")
-    done = run(sys.executable, "-m", "pip", "--python", folder / "env", "install", packages[request.param])
+    done = run(sys.executable, "-m", "pip", "--python", folder / "env", "install", *source.glob("dist/*.whl"))
     assert done.returncode == 0, done.stderr
     (folder / "model.xml").write_text(ir_text(chain(2)))
     return folder
+
+
+def test_git_gives_the_same_wheel_as_the_sdist(source, tmp_path):
+    def contents(folder):
+        [path] = folder.glob("*.whl")
+        with zipfile.ZipFile(path) as wheel:
+            # These depend on the release of setuptools.
+            names = [name for name in wheel.namelist() if not name.endswith(("/WHEEL", "/RECORD", "/METADATA"))]
+            return {name: wheel.read(name) for name in names}
+
+    done = run(sys.executable, "-m", "pip", "wheel", "--no-deps", f"git+{source.as_uri()}", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert contents(tmp_path) == contents(source / "dist")
 
 
 def test_command_exports_an_ir(installed, netron):

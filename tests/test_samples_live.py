@@ -1,5 +1,6 @@
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -20,14 +21,23 @@ pytestmark = pytest.mark.any_worker
 SAMPLES = ROOT / "samples"
 
 
-def sample(name, *words):
-    done = subprocess.run([sys.executable, SAMPLES / name, *words], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+@pytest.fixture
+def sample(monkeypatch, capsys):
+    """Run a sample as a script, in this process, which has the frameworks loaded. Return what it prints."""
+
+    def run(name, *words):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, words)])
+        try:
+            runpy.run_path(str(SAMPLES / name), run_name="__main__")
+        except SystemExit as end:
+            assert not end.code
+        return capsys.readouterr().out
+
+    return run
 
 
 def test_demo_names_the_cause_repairs_it_and_says_how_to_open_its_files(tmp_path, netron):
-    printed = sample("demo.py", tmp_path)
+    printed = subprocess.check_output([sys.executable, SAMPLES / "demo.py", tmp_path], text=True)
     assert re.search(r"Causes\n +outliers ", printed)
     assert f"netron-export show {tmp_path / 'demo.xml'}" in printed
     assert str(tmp_path / "blame.html") in printed
@@ -36,14 +46,14 @@ def test_demo_names_the_cause_repairs_it_and_says_how_to_open_its_files(tmp_path
     assert netron(tmp_path / "demo.xml")["head.fc"]["attrs"]["_quantization"] == "W8A8"
 
 
-def test_resnet50_from_hugging_face(tmp_path, netron):
+def test_resnet50_from_hugging_face(sample, tmp_path, netron):
     sample("resnet50.py", tmp_path)
     assert summarize(tmp_path / "resnet50_int8.xml").to_dict()["statuses"] == {"W8A8": 54}
     assert [node["type"] for node in netron(tmp_path / "resnet50_int8.xml").nodes].count("Convolution") == 53
 
 
 @pytest.mark.newest
-def test_executorch_flow_stores_three_pictures_and_a_file_that_passes_its_gate(tmp_path, netron):
+def test_executorch_flow_stores_three_pictures_and_a_file_that_passes_its_gate(sample, tmp_path, netron):
     printed = sample("executorch_flow.py", "--visualize=store", "--out", tmp_path)
     assert " dB" in printed
     assert "No difference in the status of 3 layers" in printed
@@ -64,7 +74,7 @@ def test_executorch_flow_shows_three_pictures(browser):
         assert process.wait(60) == 0
 
 
-def test_own_labels(tmp_path, netron):
+def test_own_labels(sample, tmp_path, netron):
     sample("own_labels.py", zoo.saved(zoo.demo(), tmp_path), tmp_path / "out.xml")
     assert netron(tmp_path / "out.xml")["stem.conv"]["attrs"]["window"] == "4x4 by 4, 4"
 

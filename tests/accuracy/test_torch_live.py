@@ -62,6 +62,7 @@ def test_pt2e_outlier_comes_first_and_the_filter_keeps_the_forecast_in_executorc
 def test_every_step_of_the_repair_is_what_the_filter_gives():
     model = Mlp(outlier=30)
     report = blame(model, pt2e(model, ROWS), ROWS)
+    assert len(report.repair) > 1
     for count, step in enumerate(report.repair[:-1], 1):
         quantizer = xnnpack(is_per_channel=True).set_filter_function(pasted(repair_code(report, count)))
         assert db(model, pt2e(model, ROWS, quantizer), ROWS) == pytest.approx(step["output_db"], abs=0.5)

@@ -60,9 +60,9 @@ def test_onnx_models_differ_if_their_outputs_do(old, new, tmp_path):
 
 
 def test_the_defaults_are_those_of_onnx():
-    for schema in onnx.defs.get_all_schemas():
-        if schema.domain or schema.name not in defaults.FIXED:
-            continue
+    schemas = [schema for schema in onnx.defs.get_all_schemas() if not schema.domain and schema.name in defaults.FIXED]
+    assert schemas
+    for schema in schemas:
         for key, ours in defaults.FIXED[schema.name].items():
             if key in schema.attributes and schema.attributes[key].default_value.type:
                 value = onnx.helper.get_attribute_value(schema.attributes[key].default_value)

@@ -178,7 +178,9 @@ def test_newer_kind_of_node_is_unknown_and_keeps_its_place(programs, pte, monkey
 def test_kinds_of_nodes_are_those_of_the_installed_schema():
     schema = re.sub("//.*", "", files("executorch.backends.xnnpack.serialization").joinpath("schema.fbs").read_text())
     members = re.search(r"union XNodeUnion {(.*?)}", schema, re.DOTALL)[1]
-    for number, (name, table) in enumerate(re.findall(r"(\w+)(?:: (\w+))?,", members), 1):
+    kinds = re.findall(r"(\w+)(?:: (\w+))?,", members)
+    assert len(kinds) > 30
+    for number, (name, table) in enumerate(kinds, 1):
         kind = KINDS[number]
         assert "xnn" + kind.name.replace("_", "") == name.lower()
         fields = re.findall(r"(\w+) ?:", re.search(rf"table {table or name} {{(.*?)}}", schema, re.DOTALL)[1])

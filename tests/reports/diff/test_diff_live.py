@@ -81,9 +81,11 @@ for name, model in ("resnet", resnet), ("bert", torch_zoo.convert_text_model(tor
 """
 
 
-def test_two_conversions_with_other_weights_do_not_differ(tmp_path):
-    for run in "03":
-        subprocess.run([sys.executable, "-c", CONVERT, tmp_path, run], cwd=ROOT, check=True, capture_output=True)
+def test_two_conversions_with_other_weights_do_not_differ(tmp_path, monkeypatch):
+    """One is made in a new process and one in this, so that the counters in their names differ too."""
+    subprocess.run([sys.executable, "-c", CONVERT, tmp_path, "0"], cwd=ROOT, check=True, capture_output=True)
+    monkeypatch.setattr(sys, "argv", ["-c", str(tmp_path), "3"])
+    exec(CONVERT, {})
     for name in "resnet", "bert", "llama":
         first, second = tmp_path / f"{name}0.xml", tmp_path / f"{name}3.xml"
         assert first.read_bytes() != second.read_bytes()
