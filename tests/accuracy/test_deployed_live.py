@@ -77,4 +77,6 @@ def test_quantizing_with_the_printed_accuracy_level_brings_back_the_models_own_f
     report = judging.blame(case)
 
     assert printed_settings(report) == ["MatMulNBitsQuantizer(..., accuracy_level=0)"]
+    assert report.to_dict()["deployed_reason"]
+    assert judging.agree(report.to_dict()["deployed_db"], case.deployed_db(case.quantized))
     assert_the_settings_give_the_models_own_figure(case, report)

@@ -1,6 +1,7 @@
 """Each figure of `blame` on models with a planted fault, against runs that are made without the package."""
 
 import copy
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -43,7 +44,7 @@ def test_every_step_keeps_the_forecast_where_layers_share_a_scale_or_a_weight(na
 
 @each_case(ONNX)
 def test_repaired_onnx_model_is_valid_and_is_not_quantized_again_on_loading(name):
-    for count in judging.telling_counts(blamed(name)):
+    for count in judging.telling_counts(blamed(name)) or [0]:
         judging.assert_onnx_runtime_takes_it_as_it_is(blamed(name).repaired(count))
 
 
@@ -84,13 +85,13 @@ def test_order_is_judged_on_samples_that_did_not_find_it():
 
 
 @each_case(on_both_runtimes("saturating", "outlier_channel"))
-def test_report_shows_the_deployed_figure_when_the_two_part(name):
-    found = blamed(name)
-    facts = found.to_dict()
-    if facts["deployed_db"] is not None and facts["deployed_db"] < facts["output_db"] - 6:
-        assert any(f"{facts['deployed_db'] + nudge:.1f}" in str(found) for nudge in (-0.005, 0, 0.005))
-    if facts["deployed_db"] is not None and abs(facts["deployed_db"] - facts["output_db"]) < 1:
-        assert facts["deployed_reason"] is None
+def test_report_shows_the_deployed_figure_and_gives_a_reason_only_when_the_two_part(name):
+    case, found = faults.case(name), blamed(name)
+    written, deployed = case.output_db(case.quantized), case.deployed_db(case.quantized)
+    [shown] = re.findall(r"runs it here +(-?[\d.]+)", str(found))
+    assert agree(float(shown), deployed)
+    they_part = abs(min(written, 40) - min(deployed, 40)) > 3
+    assert (found.to_dict()["deployed_reason"] is not None) == they_part, str(found)
 
 
 # A final Concat
