@@ -11,6 +11,8 @@ from types import ModuleType
 from typing import Any
 
 import netron_export
+from netron_export.display.document import Document
+from netron_export.display.render import as_text
 from netron_export.errors import ExportError, first_line
 from netron_export.pipeline.targets import check_model, files_read
 from netron_export.readers.folders import model_file
@@ -81,4 +83,4 @@ def write_repaired(report: Blame, args: Namespace) -> list[str]:
     print(f"wrote {visible(args.repaired)}{spent}", file=sys.stderr)
     if args.format != "text" or (args.size is None and args.fallback is None):
         return []
-    return [f"\n{one.table().text()}" for one in precision_maps(netron_export.summarize(model)._layers)]
+    return [f"\n{as_text(Document([one.part()]))}" for one in precision_maps(netron_export.summarize(model)._layers)]

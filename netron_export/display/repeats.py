@@ -6,6 +6,9 @@ import math
 import re
 from collections.abc import Iterable
 
+from netron_export.support.text import clipped, times
+
+_LISTED, _LONGEST_NAME = 25, 400
 _NUMBER = re.compile(r"([0-9]{1,18})")
 _MOST_NUMBERS = 32  # in one name
 
@@ -69,3 +72,20 @@ def collapse(names: Iterable[str], exact: bool = True) -> list[tuple[str, int]]:
         for members in parts_of_family:
             collapsed.append((_family_name(members), len(members)))
     return collapsed
+
+
+def name_rows(named: Iterable[tuple[str, str]]) -> list[list[str]]:
+    """Return rows of a name and a fact. Among many, those that differ only in numbers are one row."""
+    pairs = list(named)
+    if len(pairs) <= _LISTED:
+        return [list(pair) for pair in pairs]
+    by_fact: dict[str, list[str]] = {}
+    for name, fact in pairs:
+        by_fact.setdefault(fact, []).append(name)
+    rows = []
+    for fact, names in by_fact.items():
+        for name, count in collapse(names):
+            rows.append([clipped(name, _LONGEST_NAME), times(fact, count)])
+    if len(rows) > _LISTED:
+        rows[_LISTED:] = [[f"and {len(rows) - _LISTED} more; the JSON has all", ""]]
+    return rows

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from netron_export.display.tables import Table
-from netron_export.display.verdict import Verdict
+from netron_export.display.document import (
+    Document,
+)
+from netron_export.display.render import as_html, as_markdown, as_text
 from netron_export.errors import ExportError
 from netron_export.support.text import printable, visible
 
@@ -29,34 +31,31 @@ class Report:
         """Return what ``to_json`` prints."""
         raise NotImplementedError
 
-    def _tables(self) -> list[Table]:
+    def _document(self) -> Document:
+        """Return the layout from which the text, the Markdown, a notebook's cell and the page are drawn."""
         raise NotImplementedError
 
     def _picture(self) -> Any:
         """Return the graph that ``save`` and ``show`` draw, or for several models ``Models`` of them."""
         raise ExportError("a check has no picture. Print it, write its to_markdown(), or pass the model itself.")
 
-    def _verdicts(self) -> Mapping[str, Verdict]:
+    def _verdicts(self) -> Mapping[str, Document]:
         """Return what the page of each model opens with. A single model has the name ``""``."""
-        return {}
+        return {"": self._document()}
 
     def to_json(self) -> str:
         """Return the facts as JSON."""
         return json.dumps(self.to_dict(), indent=2)
 
     def to_markdown(self) -> str:
-        """Return the facts as Markdown tables."""
-        return "\n\n".join(table.markdown() for table in self._tables() if table.rows)
-
-    def _text(self) -> str:
-        return "\n\n".join(table.text() for table in self._tables() if table.rows)
+        """Return the facts as Markdown."""
+        return as_markdown(self._document())
 
     def __str__(self) -> str:
-        return printable(self._text())
+        return printable(as_text(self._document()))
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        tables = "".join(f"<div>{table.html()}</div>" for table in self._tables() if table.rows)
-        return f'<div style="display:flex;flex-wrap:wrap;gap:1em;align-items:flex-start">{tables}</div>'
+        return as_html(self._document())

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from netron_export.display.tables import html_text
-from netron_export.display.verdict import Part, Verdict, plain_rows
+from netron_export.display.document import (
+    Document,
+    Part,
+    Text,
+    listing,
+)
 from netron_export.errors import ExportError
 from netron_export.readers.folders import Models
 from netron_export.reports.base import Report, short_repr
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.check.report import Check
-from netron_export.reports.diff.report import COMMENT_BYTES, NO_DIFFERENCE, Diff
+from netron_export.reports.diff.report import NO_DIFFERENCE, Diff
 from netron_export.reports.gate import Coverage, Gap
 from netron_export.reports.summary.report import Summary
-from netron_export.support.text import markdown, visible
 
 
 class _ByModel(Report):
@@ -39,32 +42,22 @@ class _ByModel(Report):
     def _picture(self) -> Any:
         return self._graphs()
 
-    def _verdicts(self) -> Mapping[str, Verdict]:
-        """A page shows one model at a time, whose verdict must not be taken for that of all."""
-        own = {name: verdict for name, report in self.models.items() for verdict in report._verdicts().values()}
-        headlines = {**self._remarks, **{name: verdict.headline for name, verdict in own.items()}}
-        overview = Part("All models", [plain_rows(list(headlines.items()))])
-        verdicts = {}
-        for name, verdict in own.items():
-            verdicts[name] = verdict._replace(headline=f"{name}: {verdict.headline}", parts=[overview, *verdict.parts])
-        return verdicts
+    def _document(self) -> Document:
+        models = {name: Document([Part("", [Text(remark)])], remark) for name, remark in self._remarks.items()}
+        return Document([], models=models | {name: report._document() for name, report in self.models.items()})
 
-    def _markdown_of(self, report: Any) -> str:
-        return str(report.to_markdown())
+    def _verdicts(self) -> Mapping[str, Document]:
+        """A page shows one model at a time, whose verdict must not be taken for that of all."""
+        documents = self._document().models
+        overview = listing("All models", [[name, one.headline] for name, one in documents.items()])
+        verdicts = {}
+        for name, one in documents.items():
+            if one.headline and name in self.models:
+                verdicts[name] = one._replace(headline=f"{name}: {one.headline}", parts=[overview, *one.parts])
+        return verdicts
 
     def to_dict(self) -> dict[str, Any]:
         return {"models": {name: report.to_dict() for name, report in self.models.items()}}
-
-    def to_markdown(self) -> str:
-        texts = {**self._remarks, **{name: self._markdown_of(report) for name, report in self.models.items()}}
-        return "\n\n".join(f"## {markdown(name)}\n\n{text}" for name, text in texts.items())
-
-    def _text(self) -> str:
-        return "\n\n".join(f"== {visible(name)} ==\n{part}" for name, part in {**self._remarks, **self.models}.items())
-
-    def _repr_html_(self) -> str:
-        parts = {**self._remarks, **{name: report._repr_html_() for name, report in self.models.items()}}
-        return "".join(f"<h4>{html_text(name)}</h4>{part}" for name, part in parts.items())
 
 
 class FolderSummary(_ByModel, Summary):
@@ -111,14 +104,8 @@ class FolderCheck(_ByModel, Check):
     def _judged(self) -> list[dict[str, Any]]:
         return self._joined("_judged")
 
-    def to_markdown(self) -> str:
-        return "\n\n".join([f"**{self._headline()}**", super().to_markdown()])
-
-    def _text(self) -> str:
-        return "\n".join([self._headline(), "", super()._text()])
-
-    def _repr_html_(self) -> str:
-        return f"<div>{html_text(self._headline())}</div>" + super()._repr_html_()
+    def _document(self) -> Document:
+        return super()._document()._replace(parts=[Part(self._headline(), is_answer=True)])
 
     @property
     def failures(self) -> list[dict[str, Any]]:
@@ -158,9 +145,6 @@ class FolderDiff(_ByModel, Diff):
             gap._replace(name=name) for name, report in self.models.items() for gap in report._coverage().not_judged
         ]
         return Coverage(list(self.models), gaps)
-
-    def _markdown_of(self, report: Diff) -> str:
-        return report._markdown(COMMENT_BYTES // len(self.models))
 
     def to_dict(self) -> dict[str, Any]:
         return Diff.to_dict(self) | super().to_dict()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from netron_export import writers
-from netron_export.display.tables import html_text
+from netron_export.display.render import html_text
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc
 from netron_export.grouping.modes import group_nodes

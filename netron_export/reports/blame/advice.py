@@ -15,7 +15,6 @@ from netron_export.accuracy.findings import (
     figures_part,
 )
 from netron_export.graph.desc import walk
-from netron_export.reports.blame.causes import setting_lines
 from netron_export.reports.blame.figures import db_text, named_value, value_text
 from netron_export.reports.summary.ignored import ignored_scope_code
 from netron_export.support.text import counted, size_text
@@ -160,7 +159,3 @@ def deployed_advice(findings: Findings) -> Iterator[str]:
 
 def layer_advice(findings: Findings, spelling: Spelling) -> list[str]:
     return [*_rounding_advice(findings, spelling), *_fallback_advice(findings, spelling)]
-
-
-def advice_lines(findings: Findings, spelling: Spelling) -> list[str]:
-    return [*setting_lines(findings), *deployed_advice(findings), *layer_advice(findings, spelling)]

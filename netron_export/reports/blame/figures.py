@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from netron_export.accuracy.estimate import EXACT_DB, Estimate
-from netron_export.accuracy.findings import Blamed
+from netron_export.accuracy.findings import Blamed, Cause
 from netron_export.display import labels, metrics
 from netron_export.graph.desc import NodeDesc
 
@@ -45,3 +45,16 @@ def estimate_text(metric: str, estimate: Estimate) -> str:
 
 def layer_label(layer: Blamed) -> str:
     return layer.label or labels.module_name(NodeDesc("", layer.name, ""))
+
+
+def evidence_text(cause: Cause, metric: str) -> str:
+    if cause.alone is None:
+        return cause.evidence
+    harm = f"{cause.evidence} With this fault alone, the output has {named_value(metric, cause.alone)}"
+    return (
+        f"{harm}." if cause.mended is None else f"{harm}; with {cause.mended_by}, {value_text(metric, cause.mended)}."
+    )
+
+
+def setting_text(cause: Cause) -> str:
+    return cause.setting.code or cause.setting.remark

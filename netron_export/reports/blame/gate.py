@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from netron_export.accuracy.findings import Findings, OutputFigure
-from netron_export.display.tables import Table
+from netron_export.display.document import (
+    Part,
+    Table,
+)
 from netron_export.reports.blame.figures import db_text, value_text
 from netron_export.reports.gate import Coverage, Gap
 from netron_export.support.text import counted
@@ -40,14 +43,14 @@ class Gate:
         answer = "Passed" if self.passed else "Failed" if self.failures else "Not judged"
         return f"Threshold {self.threshold:g}: {answer}"
 
-    def table(self) -> Table:
+    def part(self) -> Part:
         rows = []
         gaps = [gap.text for gap in self.coverage.not_judged]
         for word, lines in ("failed", self.failures), ("not judged", gaps), ("holds", self.coverage.judged):
             rows += [[word, line] for line in lines[:_LISTED]]
             if len(lines) > _LISTED:
                 rows.append([word, f"and {len(lines) - _LISTED} more"])
-        return Table((self.headline, ""), rows)
+        return Part(self.headline, [Table(rows)], is_answer=True)
 
 
 def _too_few(figure: OutputFigure, metric: str, threshold: float) -> Gap | None:

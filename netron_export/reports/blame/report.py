@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 from netron_export.accuracy.findings import Bought, Findings
 from netron_export.display import metrics
-from netron_export.display.tables import Table
-from netron_export.display.verdict import Verdict
+from netron_export.display.document import (
+    Document,
+)
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.reports.base import Report
-from netron_export.reports.blame import words
 from netron_export.reports.blame.advice import IN_A_SHELL, IN_PYTHON, Spelling, code_for, toolkit_names
-from netron_export.reports.blame.causes import evidence_text, setting_text
+from netron_export.reports.blame.figures import evidence_text, setting_text
 from netron_export.reports.blame.gate import Gate, judged
-from netron_export.reports.blame.verdict import verdict_of
+from netron_export.reports.blame.layout import document_of
 from netron_export.reports.gate import Gap
 from netron_export.support.sizes import bytes_in
 
@@ -130,9 +130,6 @@ class Blame(Report):
     def _picture(self) -> Any:
         return self.to_graph()
 
-    def _verdicts(self) -> Mapping[str, Verdict]:
-        return {"": verdict_of(self._findings, self._spelling, self._gate)}
-
     def to_dict(self) -> dict[str, Any]:
         """Return what ``to_json`` prints."""
         findings, advice = self._findings, self._findings.repair.advice
@@ -167,8 +164,8 @@ class Blame(Report):
             "non_finite": findings.non_finite and findings.non_finite._asdict(),
         }
 
-    def _tables(self) -> list[Table]:
-        return [*([self._gate.table()] if self._gate else []), *words.tables(self._findings, self._spelling)]
+    def _document(self) -> Document:
+        return document_of(self._findings, self._spelling, self._gate)
 
 
 def repair_code(report: Blame, count: int) -> str:

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from netron_export.display.document import (
+    Document,
+    Part,
+    Table,
+    Text,
+)
 from netron_export.display.repeats import collapse
-from netron_export.display.tables import Table, html_text
 from netron_export.reports.base import Report, short_repr
 from netron_export.reports.check.judge import Failure, Seen
 from netron_export.reports.gate import Coverage
-from netron_export.support.text import clipped, counted, markdown, times, visible
+from netron_export.support.text import clipped, counted, times
 
 _SPELLED_OUT, _MOST_ROWS, _LONGEST_NAME = 50, 200, 250
 
@@ -57,10 +62,6 @@ class Check(Report):
             entries.append({"rule": rule, "argument": argument, "count": amount, "unit": unit})
         return entries
 
-    def _extent(self) -> list[str]:
-        """Return a line for each rule with what it saw, and one for each thing that no rule could see."""
-        return [*self._coverage.judged, *[gap.text for gap in self._coverage.not_judged]]
-
     def _headline(self) -> str:
         return "Passed" if self.passed else f"Failed, in {counted(len(self.failures), 'place')}"
 
@@ -77,24 +78,14 @@ class Check(Report):
                 rows.append([rule, wanted, actual, clipped(times(name, count), _LONGEST_NAME)])
         return rows
 
-    def _tables(self) -> list[Table]:
+    def _document(self) -> Document:
         rows = self._rows()
         if len(rows) > _MOST_ROWS:
             rows[_MOST_ROWS:] = [["", "", "", f"and {len(rows) - _MOST_ROWS:,} more; the JSON has all"]]
-        return [Table(("rule", "wanted", "found", "name"), rows, self._headline())]
-
-    def to_markdown(self) -> str:
-        """Return the verdict, with a table of the failures."""
-        verdict = super().to_markdown() or f"**{markdown(self._headline())}**"
-        return "\n".join([verdict, "", *[f"- {markdown(line)}" for line in self._extent()]])
-
-    def _text(self) -> str:
-        return "\n".join([super()._text() or self._headline(), *map(visible, self._extent())])
+        table = Table(rows, ("rule", "wanted", "found", "name"))
+        extent = [*self._coverage.judged, *[gap.text for gap in self._coverage.not_judged]]
+        return Document([Part(self._headline(), [table, *map(Text, extent)], is_answer=True)])
 
     def __repr__(self) -> str:
         reasons = [f"{rule}: {clipped(name, 70)} is {actual}" for rule, _, actual, name in self._rows()[:4]]
         return short_repr([self._headline(), *reasons])
-
-    def _repr_html_(self) -> str:
-        verdict = self._headline() if self.passed else super()._repr_html_()
-        return verdict + "".join(f"<div>{html_text(line)}</div>" for line in self._extent())

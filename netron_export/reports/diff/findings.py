@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from netron_export.display.document import Finding
 from netron_export.display.labels import without_counter
 from netron_export.display.repeats import collapse
 from netron_export.graph import notes
@@ -43,16 +44,6 @@ class _Sides(NamedTuple):
         label = finder.label_of(entry.node)
         is_behind_module = label.endswith(f"/{entry.node.name}")
         return without_counter(label) if is_behind_module and not with_counter else label
-
-
-class Finding(NamedTuple):
-    subject: str
-    text: str
-    names: list[str]
-
-    @property
-    def title(self) -> str:
-        return f"{self.subject}: {self.text}"
 
 
 def _modules(side: Skeleton, wanted: bool) -> list[str]:

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
 from netron_export import ops
-from netron_export.display.tables import Table
-from netron_export.display.verdict import Verdict
+from netron_export.display.colours import CHANGES
+from netron_export.display.document import (
+    Block,
+    Cell,
+    Document,
+    Finding,
+    InPrint,
+    OnPage,
+    Part,
+    Table,
+    Text,
+)
+from netron_export.display.render import as_markdown
 from netron_export.graph.desc import GraphDesc
 from netron_export.quantization.faults import Fault
 from netron_export.reports.base import Report, short_repr
 from netron_export.reports.diff.findings import (
-    Finding,
     fault_findings,
     findings,
     layer_entries,
@@ -25,10 +35,9 @@ from netron_export.reports.diff.kernels import compare, is_compiled
 from netron_export.reports.diff.lowered import compare_statuses, is_across_lowering
 from netron_export.reports.diff.picture import marked_graph
 from netron_export.reports.diff.times import Times, times_of
-from netron_export.reports.diff.verdict import verdict_of
 from netron_export.reports.gate import Coverage, Gap
 from netron_export.selection.delegation import has_closed_delegate
-from netron_export.support.text import clipped, code_span, counted, first_few, visible
+from netron_export.support.text import clipped, counted, first_few
 
 # GitHub takes 65,536 characters in a comment. The rest is for what a workflow puts around it.
 COMMENT_BYTES = 60_000
@@ -75,9 +84,6 @@ class Diff(Report):
         if not all(map(is_compiled, self._graphs_compared)):
             return None
         return times_of(*self._graphs_compared, self._in_turns)
-
-    def _time_tables(self) -> list[Table]:
-        return self._times.tables() if self._times else []
 
     def __bool__(self) -> bool:
         return bool(self._layers or self._comparison.options or any(self._faults))
@@ -140,9 +146,6 @@ class Diff(Report):
     def _picture(self) -> Any:
         return self.to_graph()
 
-    def _verdicts(self) -> Mapping[str, Verdict]:
-        return {"": verdict_of(self._headline(), self._counts(), self._findings(), self._not_compared(), self._times)}
-
     def _counts(self) -> dict[str, int]:
         kinds = Counter(entry.kind for entry in self._layers)
         return {kind: kinds[kind] for kind in KINDS if kind in kinds}
@@ -154,9 +157,8 @@ class Diff(Report):
             return "The same layers, but with unusable numbers"
         if self._comparison.is_of_layers_alone:
             return f"No difference in the status of {counted(len(self._comparison.forth), 'layer')} with weights"
-        return "The same layers, with other options" if self else self._no_difference()
-
-    def _no_difference(self) -> str:
+        if self:
+            return "The same layers, with other options"
         return "No difference in the kernels" if self._times else NO_DIFFERENCE
 
     def _findings(self) -> list[Finding]:
@@ -169,37 +171,18 @@ class Diff(Report):
             first.append(Finding(counted(len(listed) - len(first), "more finding"), "the JSON has all", []))
         return first
 
-    def _tables(self) -> list[Table]:
-        rows = [[one.subject, one.text, ", ".join(one.names)] for one in self._findings()]
-        rows += [["Not compared", gap, ""] for gap in self._not_compared()]
-        return [*self._time_tables(), Table((self._headline(), "Change", "Where"), rows or [["", "", ""]])]
-
-    def _markdown(self, most_bytes: int) -> str:
-        parts = [f"{table.markdown()}\n" for table in self._time_tables()]
-        all_findings, size = self._findings(), len("".join(parts).encode())
-        parts.append(f"### {self._headline()}\n")
-        for at, (subject, text, names) in enumerate(all_findings):
-            part = "\n".join([f"- **{subject}**: {code_span(text)}", *[f"  - {code_span(name)}" for name in names]])
-            size += len(part.encode()) + 1
-            if size > most_bytes:
-                parts.append(f"\n{counted(len(all_findings) - at, 'more finding')} did not fit. The JSON has all.")
-                break
-            parts.append(part)
-        parts += [f"\nNot compared: {gap}" for gap in self._not_compared()]
-        return "\n".join(parts).rstrip()
+    def _document(self) -> Document:
+        counts = [Cell(f"{count:,} {kind}", CHANGES[kind]) for kind, count in self._counts().items()]
+        gaps = [Text(f"Not compared: {gap}") for gap in self._not_compared()]
+        blocks: list[Block] = [OnPage([*gaps, Table([counts] if counts else [])]), *self._findings(), InPrint(gaps)]
+        changes = Part(self._headline(), blocks, is_answer=True)
+        if self._times:
+            return Document([*self._times.parts(), changes], self._times.headline())
+        return Document([changes], self._headline())
 
     def to_markdown(self) -> str:
         """Return the report for a pull request, short enough for one comment on GitHub."""
-        return self._markdown(COMMENT_BYTES)
-
-    def _text(self) -> str:
-        lines = [self._headline()]
-        for finding in self._findings():
-            lines.append(finding.title)
-            for name in finding.names:
-                lines.append(f"    {name}")
-        lines += [f"Not compared: {gap}" for gap in self._not_compared()]
-        return "\n\n".join([*map(Table.text, self._time_tables()), "\n".join(map(visible, lines))])
+        return as_markdown(self._document(), COMMENT_BYTES)
 
     def __repr__(self) -> str:
         sentences = [self._headline()]

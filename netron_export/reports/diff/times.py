@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any, NamedTuple
 
-from netron_export.display.tables import Table
+from netron_export.display.document import (
+    Part,
+    Table,
+    Text,
+)
 from netron_export.graph.desc import GraphDesc
 from netron_export.graph.run import Run
-from netron_export.reports.summary.timing import Timing, reason_rows, timing_of
+from netron_export.reports.summary.timing import Timing, timing_of
 
 _SIDES = "before", "after"
 _LISTED = 6
@@ -29,11 +33,11 @@ def _shifts(before: Counter[str], after: Counter[str]) -> list[Shift]:
     return sorted(shifts, key=lambda shift: abs(shift.after - shift.before), reverse=True)
 
 
-def _shift_table(title: str, shifts: list[Shift]) -> Table:
+def _shift_table(title: str, shifts: list[Shift]) -> Part:
     rows = []
     for name, before, after in shifts[:_LISTED]:
         rows.append([f"{after - before:+,} us", f"{before:,} us", f"{after:,} us", name])
-    return Table(("change", *_SIDES, "name"), rows, title)
+    return Part(title, [Table(rows, ("change", *_SIDES, "name"))])
 
 
 def _overlap(first: Run, second: Run) -> bool:
@@ -112,21 +116,22 @@ class Times(NamedTuple):
             },
         }
 
-    def _totals(self) -> Table:
+    def parts(self) -> list[Part]:
         before, after = self.before.facts(), self.after.facts()
         rows = []
         for key in before | after:
             was, now = before.get(key, ""), after.get(key, "")
             rows.append([key, was, "" if was == now and key in _SETUP else now])
-        return Table(("", *_SIDES), rows, self.headline())
-
-    def tables(self) -> list[Table]:
-        tables = [self._totals(), Table(("Mind",), [[caveat] for caveat in self._caveats()])]
-        for side, timing in self._sides():
-            tables.append(Table((f"What costs time in {self._label(side)}",), reason_rows(timing.reasons)))
-        tables.append(_shift_table("Time by module", _shifts(self.before.by_module, self.after.by_module)))
-        tables.append(_shift_table("Time by type", _shifts(self.before.by_type, self.after.by_type)))
-        return [table for table in tables if table.rows]
+        return [
+            Part(self.headline(), [Table(rows, ("", *_SIDES))]),
+            Part("Mind", list(map(Text, self._caveats()))),
+            *[
+                timing.reasons_part(f"What costs time in {self._label(side)}", is_drawn=False)
+                for side, timing in self._sides()
+            ],
+            _shift_table("Time by module", _shifts(self.before.by_module, self.after.by_module)),
+            _shift_table("Time by type", _shifts(self.before.by_type, self.after.by_type)),
+        ]
 
 
 def times_of(before: GraphDesc, after: GraphDesc, in_turns: bool) -> Times | None:

@@ -8,7 +8,10 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from netron_export.display.tables import Table
+from netron_export.display.document import (
+    Part,
+    Table,
+)
 from netron_export.display.titles import joined_statuses, without_group_sizes
 from netron_export.graph.desc import Path
 from netron_export.selection.layers import Layer
@@ -30,7 +33,7 @@ class PrecisionMap(NamedTuple):
         texts = {layer.status.text for layer in layers}
         return joined_statuses(texts if self.has_several_group_sizes else without_group_sizes(texts)) or "-"
 
-    def table(self) -> Table:
+    def part(self) -> Part:
         """Blocks that follow one another and are alike share a row."""
         cells = {}
         for number, block in self.blocks.items():
@@ -39,7 +42,7 @@ class PrecisionMap(NamedTuple):
         for row, run in groupby(cells, cells.__getitem__):
             first, *others = run
             rows.append([f"{first}-{others[-1]}" if others else str(first), *row])
-        return Table((self.stack, *self.columns), rows, title="Precision map")
+        return Part("Precision map", [Table(rows, (self.stack, *self.columns))])
 
 
 def _block_depth(module: Path) -> int:

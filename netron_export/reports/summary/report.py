@@ -9,7 +9,12 @@ from typing import Any
 
 from netron_export import ops
 from netron_export.display import interface
-from netron_export.display.tables import Table, name_rows
+from netron_export.display.document import (
+    Document,
+    Part,
+    listing,
+)
+from netron_export.display.repeats import name_rows
 from netron_export.display.times import why_no_times
 from netron_export.display.totals import Totals
 from netron_export.errors import require
@@ -47,8 +52,8 @@ def _tensor_dicts(tensors: list[interface.Tensor]) -> list[dict[str, Any]]:
     ]
 
 
-def _tensor_table(heading: str, tensors: list[interface.Tensor]) -> Table:
-    return Table((heading, "Type"), name_rows((name, type_text(port)) for name, port in tensors))
+def _tensor_table(heading: str, tensors: list[interface.Tensor]) -> Part:
+    return listing(heading, name_rows((name, type_text(port)) for name, port in tensors), "Type")
 
 
 def _activation_dict(layer: Layer) -> dict[str, Any]:
@@ -186,7 +191,11 @@ class Summary(Report):
     def _picture(self) -> Any:
         return self._graph
 
-    def _overview(self) -> Table:
+    def _verdicts(self) -> Mapping[str, Document]:
+        """A summary is drawn as its model."""
+        return {}
+
+    def _overview(self) -> Part:
         rows = [
             ["operations", f"{self._totals.operations:,}"],
             ["parameters", f"{self._totals.parameters:,}"],
@@ -200,10 +209,10 @@ class Summary(Report):
             rows += map(list, self._timing.facts().items())
         if advice := why_no_times(self._graph):
             rows.append(["time", advice])
-        return Table(("Model", ""), rows)
+        return listing("Model", rows)
 
-    def _name_table(self, heading: str, nodes: Iterable[NodeDesc]) -> Table:
-        return Table((heading, "Type"), name_rows((self._finder.label_of(node), node.node_type) for node in nodes))
+    def _name_table(self, heading: str, nodes: Iterable[NodeDesc]) -> Part:
+        return listing(heading, name_rows((self._finder.label_of(node), node.node_type) for node in nodes), "Type")
 
     def _status_row(self, status: str) -> list[str]:
         layers = [layer for layer in self._layers if layer.status.text == status]
@@ -215,15 +224,13 @@ class Summary(Report):
         share = f"{percent(parameters_of(weights), self._totals.parameters)} of the parameters"
         return [status, counted(len(layers), "layer"), share, size_text(bytes_of(weights)), "; ".join(sorted(schemes))]
 
-    def _quantization_tables(self) -> list[Table]:
+    def _quantization_tables(self) -> list[Part]:
+        statuses = list(map(self._status_row, _by_amount(self._totals.statuses)))
         kinds = Counter(f"{layer.node.node_type} {layer.status.text}" for layer in self._activations)
         return [
-            Table(
-                ("Layers by status", "Count", "Share", "Size", "Scheme"),
-                list(map(self._status_row, _by_amount(self._totals.statuses))),
-            ),
-            Table(("Without weights, on quantized input", "Count"), _count_rows(kinds)),
-            *[precision_map.table() for precision_map in precision_maps(self._layers)],
+            listing("Layers by status", statuses, "Count", "Share", "Size", "Scheme"),
+            listing("Without weights, on quantized input", _count_rows(kinds), "Count"),
+            *[precision_map.part() for precision_map in precision_maps(self._layers)],
             self._name_table("Left in float", (layer.node for layer in self._layers if layer.status.is_float)),
             self._name_table(
                 "Unknown: holds a weight that cannot be read",
@@ -231,27 +238,23 @@ class Summary(Report):
             ),
         ]
 
-    def _timing_tables(self) -> list[Table]:
-        if not self._totals.time:
-            return []
-        return self._timing.tables()
-
-    def _tables(self) -> list[Table]:
+    def _document(self) -> Document:
         graph, sizes = self._graph, {**self._weight_bytes(), "scales and zero points": self._scale_bytes()}
         recipe = [[key, value] for key, value in own_recipe(graph).items() if value not in _SAYS_NOTHING]
-        return [
+        parts = [
             self._overview(),
-            *self._timing_tables(),
+            *(self._timing.parts() if self._totals.time else []),
             *self._quantization_tables(),
             self._name_table("Not delegated", self._delegation.left if self._delegation else ()),
             _tensor_table("Inputs", interface.inputs(graph)),
             _tensor_table("Outputs", interface.outputs(graph)),
             _tensor_table("States", interface.states(graph)),
-            Table(("Recipe and runtime options", "Value"), recipe),
-            Table(("Weights by type", "Size"), [[name, size_text(size)] for name, size in sizes.items() if size]),
-            Table(("Kernels by precision", "Count"), _count_rows(self._precisions())),
-            Table(("Operations by type", "Count"), _count_rows(self._types())),
+            listing("Recipe and runtime options", recipe, "Value"),
+            listing("Weights by type", [[name, size_text(size)] for name, size in sizes.items() if size], "Size"),
+            listing("Kernels by precision", _count_rows(self._precisions()), "Count"),
+            listing("Operations by type", _count_rows(self._types()), "Count"),
         ]
+        return Document(parts)
 
     def ignored_scope(self, pattern: Patterns) -> Any:
         """Return an ``nncf.IgnoredScope`` that leaves a group, or the layers that match, in float.

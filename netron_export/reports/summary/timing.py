@@ -6,7 +6,20 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
-from netron_export.display.tables import Table
+from netron_export.display.document import (
+    Bar,
+    Bars,
+    Block,
+    Cell,
+    Document,
+    InPrint,
+    Names,
+    OnPage,
+    Part,
+    Table,
+    Text,
+    listing,
+)
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc
 from netron_export.graph.run import Run, run_of
@@ -14,15 +27,7 @@ from netron_export.reports.summary.slowness import Reason, conversion_time, reas
 from netron_export.selection.patterns import Finder, path_text
 from netron_export.support.text import first_few, percent
 
-_LISTED, _NAMED = 10, 3
-
-
-def reason_rows(reasons: list[Reason]) -> list[list[str]]:
-    rows = []
-    for reason in reasons:
-        rows.append([f"{reason.evidence}: {', '.join(first_few(reason.layers, _NAMED))}"])
-        rows.append([f"  What to do: {reason.advice}"])
-    return rows
+_LISTED, _BARS, _NAMED = 10, 6, 3
 
 
 class Timing(NamedTuple):
@@ -76,24 +81,51 @@ class Timing(NamedTuple):
         }
 
     def _cells(self, time: int) -> list[str]:
-        return [f"{time:,} us", percent(time, self.by_type.total())]
+        return [f"{time:,} us", percent(time, self.total)]
 
-    def _time_table(self, title: str, times: Counter[str]) -> Table:
+    def _shares(self, title: str, times: Counter[str]) -> Part:
         rows = [[name, *self._cells(time)] for name, time in times.most_common(_LISTED)]
-        return Table((title, "Time", "Share"), rows)
+        drawn = times.most_common(_BARS)
+        if rest := len(times) - len(drawn):
+            drawn.append((f"{rest:,} more", self.total - sum(time for _, time in drawn)))
+        bars = Bars([Bar(name, ", ".join(self._cells(time)), time / self.total) for name, time in drawn])
+        return Part(title, [Table(rows, ("", "Time", "Share"), is_obvious=True, plot=bars)])
 
-    def tables(self) -> list[Table]:
+    def reasons_part(self, title: str, is_drawn: bool = True) -> Part:
+        """Return what costs time. Print names the layers, and the page links to their kernels if it draws those."""
+        kernels = {node.name: node for node in self.finder.nodes}
+        blocks: list[Block] = []
+        for reason in self.reasons:
+            links = [Cell(self.finder.short_label_of(kernels[name]), layer=name) for name in reason.kernels]
+            said: list[Block] = [Text(f"{reason.evidence}: {', '.join(first_few(reason.layers, _NAMED))}")]
+            if is_drawn:
+                said = [InPrint(said), OnPage([Text(f"{reason.evidence}."), Names("In", links)])]
+            blocks += [*said, Text(f"  What to do: {reason.advice}")]
+        return Part(title, blocks)
+
+    def parts(self) -> list[Part]:
         kernels = []
         for node in self.slowest:
             status, precision = node.notes.get(notes.STATUS, ""), node.notes.get(notes.PRECISION, "")
             label = self.finder.short_label_of(node)
             kernels.append([*self._cells(time_of(node)), node.node_type, status, precision, label])
         return [
-            Table(("What costs time",), reason_rows(self.reasons)),
-            Table(("time", "share", "type", "status", "runs in", "name"), kernels, "Slowest kernels"),
-            self._time_table("Time by type", self.by_type),
-            self._time_table("Time by module", self.by_module),
+            self.reasons_part("What costs time"),
+            Part(
+                "Slowest kernels", [InPrint([Table(kernels, ("time", "share", "type", "status", "runs in", "name"))])]
+            ),
+            self._shares("Time by type", self.by_type),
+            self._shares("Time by module", self.by_module),
         ]
+
+    def verdict(self, is_cut: bool) -> Document:
+        """Return what the page of a profile opens with."""
+        facts = self.facts()
+        headline = f"Time: {facts.pop('time')}"
+        if is_cut:
+            headline += ", in this part of the model"
+            facts = {("wall time of the whole" if name == "wall time" else name): text for name, text in facts.items()}
+        return Document([listing("", list(facts.items())), *self.parts()], headline)
 
 
 def timing_of(graph: GraphDesc) -> Timing:

@@ -11,14 +11,14 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from netron_export.display.document import Panel
 from netron_export.display.totals import Totals
-from netron_export.display.verdict import Panel
 from netron_export.graph.desc import GraphDesc
 from netron_export.support.text import visible
 from netron_export.writers.html import netron
 from netron_export.writers.html.badges import Badges
 from netron_export.writers.html.boxes import Boxes
-from netron_export.writers.html.verdict import described_panel
+from netron_export.writers.html.panel import described_panel
 from netron_export.writers.netron import printer
 
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:"

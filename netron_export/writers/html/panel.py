@@ -1,27 +1,101 @@
-"""The sections beside the graph, as the page's script takes them."""
+"""The documents beside the graph, as the page's script takes them."""
 
 from __future__ import annotations
 
-from netron_export.display.panel import Cell, Section
-from netron_export.support.text import visible
+from collections.abc import Iterator, Sequence
+
+from netron_export.display.document import (
+    Block,
+    Cell,
+    Document,
+    Entry,
+    Finding,
+    Names,
+    Panel,
+    Part,
+    Table,
+    Text,
+    shown_blocks,
+)
+from netron_export.support.text import counted, first_few, visible
 from netron_export.writers.html.badges import Badges, Json
 
-_LISTED = 300
+_MOST_ROWS, _MOST_FINDINGS, _NAMED = 300, 12, 3
 
 
-def described_cell(cell: Cell, badges: Badges) -> Json:
-    described: Json = {"text": visible(cell.text)}
-    if cell.colour is not None:
-        described = badges.badge(visible(cell.text), cell.colour)
-    if cell.layer is not None:
-        described["layer"] = cell.layer
-    if cell.query is not None:
-        described["query"] = cell.query
+def _record(value: object) -> object:
+    """Return plain data as JSON, in which a record is an object that names its ``kind``."""
+    if isinstance(value, str):
+        return visible(value)
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return {"kind": type(value).__name__, **{name: _record(field) for name, field in value._asdict().items()}}
+    if isinstance(value, list | tuple):
+        return list(map(_record, value))
+    return value
+
+
+def _cell(cell: str | Cell, badges: Badges) -> Json:
+    text, colour, layer, query = Cell(cell) if isinstance(cell, str) else cell
+    described = {"text": visible(text)} if colour is None else badges.badge(visible(text), colour)
+    if layer is not None:
+        described["layer"] = layer
+    if query is not None:
+        described["query"] = query
     return described
 
 
-def described_section(section: Section, badges: Badges) -> Json:
-    rows = [[described_cell(cell, badges) for cell in row] for row in section.rows[:_LISTED]]
-    if len(section.rows) > _LISTED:
-        rows.append([{"text": f"and {len(section.rows) - _LISTED:,} more, which the search finds"}])
-    return {"title": visible(section.title), "header": list(map(visible, section.header)), "rows": rows}
+def _table(table: Table, badges: Badges) -> Json:
+    rows = list(table.rows[:_MOST_ROWS])
+    if len(table.rows) > _MOST_ROWS:
+        rows.append([f"and {len(table.rows) - _MOST_ROWS:,} more, which the search finds"])
+    cells = [[_cell(cell, badges) for cell in row] for row in rows]
+    return {"kind": "Table", "header": [] if table.is_obvious else _record(table.header), "rows": cells}
+
+
+def _blocks(blocks: Sequence[Block], badges: Badges) -> Iterator[object]:
+    findings = 0
+    for block in shown_blocks(blocks, on_page=True):
+        if isinstance(block, Table):
+            yield _record(block.plot) if block.plot else _table(block, badges)
+        elif isinstance(block, Names):
+            yield {"kind": "Names", "cells": [_cell(cell, badges) for cell in [Cell(block.lead), *block.shown()]]}
+        elif isinstance(block, Entry):
+            yield {"kind": "Entry", "term": visible(block.term), "blocks": list(_blocks(block.blocks, badges))}
+        elif isinstance(block, Finding):
+            findings += 1
+            if findings <= _MOST_FINDINGS:
+                yield _record(Text(block.title))
+                yield {"kind": "Names", "cells": [_cell(name, badges) for name in first_few(block.names, _NAMED)]}
+        else:
+            yield _record(block)
+    if findings > _MOST_FINDINGS:
+        yield _record(Text(f"And {counted(findings - _MOST_FINDINGS, 'more finding')}; the text has all.", True))
+
+
+def _parts(parts: Sequence[Part], badges: Badges, headline: str = "") -> list[Json]:
+    """Return the parts that show something. A title does not repeat the headline."""
+    described = []
+    for part in sorted(parts, key=lambda part: part.is_detail):
+        title = "" if part.title and headline.endswith(part.title) else visible(part.title)
+        blocks = list(_blocks(part.blocks, badges))
+        if blocks or (title and part.is_answer):
+            described.append({"title": title, "blocks": blocks})
+    return described
+
+
+def _verdict(document: Document, subject: str, badges: Badges) -> Json:
+    return {
+        "subject": visible(subject),
+        "headline": visible(document.headline),
+        "parts": _parts(document.parts, badges, document.headline),
+        # Pairs, since a layer may be called __proto__.
+        "details": [[name, _record(card)] for name, card in document.cards.items()] or None,
+    }
+
+
+def described_panel(panel: Panel, badges: Badges) -> Json:
+    return {
+        "verdict": panel.verdict and _verdict(panel.verdict, panel.subject, badges),
+        "key": _record(list(panel.key.items())),
+        "sections": _parts(panel.summary, badges),
+    }

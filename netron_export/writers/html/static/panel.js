@@ -69,7 +69,7 @@ export class Panel {
         return element('td', { className }, element('button', { title: layer ?? '', onclick }, ...content));
     }
 
-    section({ title, header, rows }) {
+    section({ title, blocks: [{ header, rows }] }) {
         const head = header.length
             ? [element('tr', {}, ...header.map((text) => element('th', {}, element('span', {}, text))))]
             : [];

@@ -53,7 +53,9 @@ export class Verdict {
         const draw = {
             Text: ({ text, is_aside }) => element('p', { className: is_aside ? 'aside' : '' }, text),
             Names: ({ cells }) => element('ul', {}, ...cells.map((cell) => element('li', {}, this.name(cell)))),
-            Rows: (rows) => this.table(rows),
+            Table: (table) => this.table(table),
+            Entry: ({ term, blocks }) =>
+                element('div', {}, element('b', {}, term), ...blocks.map((inner) => this.block(inner))),
             Code: codeToCopy,
             Bars: bars,
             Curve: curve,
