@@ -1,9 +1,5 @@
 """See what a quantized model looks like: small topology-only files that Netron opens at once."""
 
-import sys
-
-from netron_export.support.moved import MovedModules
-
 # Each name is imported when it is first used, so that the command can catch Ctrl-C from its first moment.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,8 +58,6 @@ _HOMES = {
     "graph.dtypes": "convert_nncf_dtype_to_ov_dtype",
     "pipeline.options": "GET_ATTRIBUTES_FN_TYPE",
 }
-
-sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> object:

@@ -13,13 +13,12 @@ from netron_export.grouping.modes import GroupFunction
 from netron_export.pipeline import questions
 from netron_export.pipeline.blame import blame_of
 from netron_export.pipeline.export import export
-from netron_export.pipeline.models import models_of
 from netron_export.pipeline.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
 from netron_export.pipeline.profiles import profiles_of
 from netron_export.pipeline.targets import files_read
 from netron_export.pipeline.work import bulk_work
 from netron_export.quantization.ranges import drop_ranges
-from netron_export.readers.left_out import with_all_models
+from netron_export.readers.folders import models_of, with_all_models
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.check.report import Check
 from netron_export.reports.check.rules import rules_from

@@ -7,9 +7,9 @@ from typing import Any
 
 from netron_export.errors import require
 from netron_export.pipeline.export import viewed
-from netron_export.pipeline.models import models_of
 from netron_export.pipeline.options import View
 from netron_export.pipeline.work import bulk_work
+from netron_export.readers.folders import models_of
 from netron_export.writers.explorer import graphs_of
 
 model_explorer = require("model_explorer", "the Model Explorer adapter", "ai-edge-model-explorer")

@@ -9,18 +9,17 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import netron_export
 from netron_export import readers
 from netron_export.cli.arguments import parse, take_command
 from netron_export.errors import ExportError
 from netron_export.pipeline import export
-from netron_export.pipeline.models import each, models_of
 from netron_export.pipeline.options import View, analysed
 from netron_export.pipeline.targets import files_read
 from netron_export.pipeline.work import bulk_work
-from netron_export.readers.folders import Models
+from netron_export.readers.folders import Models, models_of
 from netron_export.support import output, progress
 from netron_export.support.text import size_text, visible
 from netron_export.viewers import showing
@@ -44,7 +43,7 @@ def _view(args: Namespace) -> View:
     return View(args.group, not args.no_fold, args.fq_params, args.only, args.around, args.hops)
 
 
-def _source(args: Namespace) -> Models:
+def _source(args: Namespace) -> Models[Any]:
     from netron_export.pipeline.profiles import profiled
 
     models = models_of(args.model)
@@ -69,15 +68,15 @@ def _export(args: Namespace) -> Answer:
 
 def _show(args: Namespace) -> Answer:
     with progress.shown():
-        graphs = showing.prepared(_source(args), _view(args), args.viewer)
+        pictures = showing.prepared(_source(args), _view(args), args.viewer)
     with output.unwinding_on_sigterm():  # TensorBoard is shown from a temporary folder
-        done = showing.open_in_browser(graphs, args.viewer, args.reuse_server, " (Ctrl-C to stop)")
+        done = showing.open_in_browser(pictures, args.viewer, args.reuse_server, " (Ctrl-C to stop)")
         # Our own server stays, so that the page can be reloaded.
         showing.wait_for(done if args.reuse_server else threading.Event())
     return Answer()
 
 
-def _under_names(parts: Models, heading: str) -> Iterator[str]:
+def _under_names(parts: Models[list[str]], heading: str) -> Iterator[str]:
     for name, lines in parts.items():
         if parts.is_several:
             yield heading.format(visible(name))
@@ -90,7 +89,7 @@ def _tree(args: Namespace) -> Answer:
     check_depth(args.depth, "text")
     with bulk_work(), progress.shown():
         graphs, style = export.viewed(models_of(args.model), _view(args), "text"), style_for(sys.stdout)
-        parts = each(graphs, lambda graph: list(views.lines(graph, args.view, args.depth, style)))
+        parts = graphs.map(lambda graph: list(views.lines(graph, args.view, args.depth, style)))
     return Answer(_under_names(parts, "== {} =="))
 
 
@@ -107,12 +106,12 @@ def _ignored_scopes(args: Namespace) -> Iterator[str]:
     def code(model: object) -> list[str]:
         return [ignored_scope_code(ignorable_names(analysed(readers.read(model)), args.ignored_scope))]
 
-    return _under_names(each(models_of(args.model), code), "# {}")
+    return _under_names(models_of(args.model).map(code), "# {}")
 
 
-def _tell_left_out(*sources: Models) -> None:
+def _tell_left_out(*sources: Models[Any]) -> None:
     """Standard output may be code or JSON, so this goes beside it."""
-    from netron_export.readers.left_out import left_out_of
+    from netron_export.readers.folders import left_out_of
 
     for models in sources:
         for remark in left_out_of(models).remarks:
@@ -146,7 +145,7 @@ def _check(args: Namespace) -> Answer:
     return Answer(_printed(verdict, args), verdict.passed)
 
 
-def _check_picture(path: str | None, inputs: list[Path], *sources: Models) -> None:
+def _check_picture(path: str | None, inputs: list[Path], *sources: Models[Any]) -> None:
     if path is not None:
         export.check_target(max(sources, key=len), export.path_text(path), None, inputs)
 
@@ -189,7 +188,7 @@ def _blame(args: Namespace) -> Answer:
     spent = [] if args.repaired is None else blaming.write_repaired(report, args)
     if args.ignored_scope is None:
         return Answer([*_printed(report, args), *spent], answer)
-    return Answer(_under_names(each(reports, lambda one: [repair_code(one, args.ignored_scope)]), "# {}"), answer)
+    return Answer(_under_names(reports.map(lambda one: [repair_code(one, args.ignored_scope)]), "# {}"), answer)
 
 
 _RUN: dict[str | None, Callable[[Namespace], Answer]] = {

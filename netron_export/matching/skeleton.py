@@ -158,7 +158,7 @@ class Skeleton:
             self.order.sort(key=writers.__contains__)
 
     def _is_buffer(self, at: int) -> bool:
-        """The first release drew the memory that ExecuTorch plans for an output as an operand."""
+        """Format 1 drew the memory that ExecuTorch plans for an output as an operand."""
         return self.nodes[at].node_type == "alloc"
 
     def _connect(self, at: int) -> dict[str, Steps]:

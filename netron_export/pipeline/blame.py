@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from netron_export.errors import ExportError
-from netron_export.pipeline.models import models_of, pair_by_name
-from netron_export.readers.folders import Models, is_folder, quantized_twins
-from netron_export.readers.left_out import left_out_of
+from netron_export.readers.folders import Models, is_folder, left_out_of, models_of, pair_by_name, quantized_twins
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.folder import FolderBlame
 from netron_export.reports.gate import Gap
@@ -35,7 +33,7 @@ def _blame_of_pair(original: Any, quantized: Any, data: Any, metric: object, fal
     return Blame(find_blame(original, quantized, data, metric, fallback))
 
 
-def _fallback_for(name: str, plain: Models, fallbacks: Models | None) -> Any:
+def _fallback_for(name: str, plain: Models[Any], fallbacks: Models[Any] | None) -> Any:
     if fallbacks is None:
         return None
     if not fallbacks.is_several:
@@ -46,12 +44,14 @@ def _fallback_for(name: str, plain: Models, fallbacks: Models | None) -> Any:
     return fallbacks[twins[name]]
 
 
-def _lone(plain: Models, rounded: Models, twins: Mapping[str, str]) -> list[str]:
+def _lone(plain: Models[Any], rounded: Models[Any], twins: Mapping[str, str]) -> list[str]:
     paired = {*twins, *twins.values()}
     return [name for name in {**plain, **rounded} if name not in paired]
 
 
-def _blame_of_folders(plain: Models, rounded: Models, data: Any, metric: object, fallbacks: Models | None) -> Blame:
+def _blame_of_folders(
+    plain: Models[Any], rounded: Models[Any], data: Any, metric: object, fallbacks: Models[Any] | None
+) -> Blame:
     twins = quantized_twins(plain, rounded)
     if not twins:
         raise ExportError(

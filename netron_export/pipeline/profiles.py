@@ -10,10 +10,9 @@ from netron_export.graph.desc import GraphDesc, NodeDesc, walk
 from netron_export.graph.numbers import whole_number
 from netron_export.graph.scopes import apparent_scope, stated_scope
 from netron_export.graph.topology import Topology
-from netron_export.pipeline.models import models_of
 from netron_export.pipeline.options import analysed
 from netron_export.quantization.ranges import drop_ranges
-from netron_export.readers.folders import Models
+from netron_export.readers.folders import Models, models_of
 from netron_export.reports.diff.kernels import float_kernels
 from netron_export.selection.patterns import Finder, path_text
 
@@ -71,5 +70,5 @@ def profiles_of(sources: Sequence[Any], data: Any) -> list[GraphDesc]:
     return [_completed(profile.kernels, profile.source) for profile in time_in_turns(singles, data)]
 
 
-def profiled(models: Models, data: Any) -> Models:
+def profiled(models: Models[Any], data: Any) -> Models[Any]:
     return Models(models.title, {"": profiles_of([models], data)[0]}, is_several=False)

@@ -6,12 +6,11 @@ from typing import Any
 
 from netron_export import readers
 from netron_export.graph.desc import GraphDesc
-from netron_export.pipeline.models import each, models_of, pair_by_name
 from netron_export.pipeline.options import analysed
 from netron_export.quantization.faults import Fault, faults_of
 from netron_export.quantization.ranges import drop_ranges
 from netron_export.quantization.used_bits import note_used_bits
-from netron_export.readers.left_out import with_all_models
+from netron_export.readers.folders import models_of, pair_by_name, with_all_models
 from netron_export.readers.settings import note_settings
 from netron_export.reports.check.judge import Judge, coverage_of, judged, refuse_slips
 from netron_export.reports.check.report import Check
@@ -24,7 +23,7 @@ from netron_export.reports.summary.report import Summary
 
 
 def summary_of(source: Any, example_input: Any = None) -> Summary:
-    summaries = each(models_of(source), lambda model: Summary(analysed(readers.read(model, example_input))))
+    summaries = models_of(source).map(lambda model: Summary(analysed(readers.read(model, example_input))))
     return FolderSummary(summaries.title, summaries) if summaries.is_several else summaries.first
 
 
@@ -34,10 +33,10 @@ def check_of(source: Any, rules: Rules, example_input: Any = None) -> Check:
         return judged(graph, analysed(graph), rules)
 
     models = with_all_models(models_of(source))
-    judges = each(models, judge)
+    judges = models.map(judge)
     refuse_slips(rules, judges)
     coverage = coverage_of(judges)
-    verdicts = each(judges, lambda judge: Check(judge.failures, judge.seen, judge.coverage))
+    verdicts = judges.map(lambda judge: Check(judge.failures, judge.seen, judge.coverage))
     verdict: Check = FolderCheck(models.title, verdicts, coverage) if models.is_several else verdicts.first
     coverage.passes(bool(verdict.failures))
     return verdict

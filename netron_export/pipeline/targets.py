@@ -14,9 +14,8 @@ from typing import Any
 
 from netron_export import writers
 from netron_export.errors import ExportError
-from netron_export.pipeline.models import models_of
 from netron_export.readers.files import SUFFIXES, method_file
-from netron_export.readers.folders import kind_of_file
+from netron_export.readers.folders import kind_of_file, models_of
 from netron_export.support import output
 
 _HEAD_BYTES = 1 << 20  # a page has its styles before its mark

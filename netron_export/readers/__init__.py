@@ -1,4 +1,4 @@
-"""Readers: each turns one kind of source into a ``GraphDesc``. Only a reader imports its framework."""
+"""Chooses the reader that turns a source into a ``GraphDesc``. A framework is imported only if the source needs it."""
 
 from __future__ import annotations
 

@@ -1,14 +1,16 @@
-"""Which models a folder holds."""
+"""Finds the models of a source: one model, the methods of a program, or all that a folder holds."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from netron_export.errors import ExportError
+from netron_export.errors import ExportError, NoMatchError
 from netron_export.readers.files import SUFFIXES, method_file
 from netron_export.support.text import first_few
 
@@ -16,24 +18,48 @@ _PLACES = "*", "*/*", "*/*/*"
 _LISTED = 12
 _QUANTIZED_MARK = "_quantized"
 EXPORT_MARK = ".netron"
+# Transformers and Diffusers keep these beside an IR.
+_OTHERS_BIN = re.compile(r"pytorch_|training_args|adapter_model|optimizer|scheduler|openvino_(de)?tokenizer")
+_ZIP_OR_PICKLE = b"PK\x03\x04", b"\x80\x02\x8a\x0a"
 
 
-class Models(dict[str, Any]):
-    """Sources that belong together, by name. A source that is no folder has the one name ``""``."""
+T = TypeVar("T")
+R = TypeVar("R")
 
-    def __init__(
-        self, title: str, sources: dict[str, Any], is_several: bool = True, folder: Path | None = None
-    ) -> None:
-        super().__init__(sources)
-        self.title, self.is_several, self.folder = title, is_several, folder
+
+@dataclass
+class Models(Mapping[str, T]):
+    """Models that belong together, or what was made of each, by name. A lone model has the name ``""``."""
+
+    title: str
+    by_name: Mapping[str, T]
+    is_several: bool = True
+    folder: Path | None = None
+
+    def __getitem__(self, name: str) -> T:
+        return self.by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.by_name)
+
+    def __len__(self) -> int:
+        return len(self.by_name)
 
     @property
-    def first(self) -> Any:
+    def first(self) -> T:
         return next(iter(self.values()))
 
-    @property
-    def is_folder(self) -> bool:
-        return "" not in self
+    def map(self, work: Callable[[T], R]) -> Models[R]:
+        """Return what ``work`` makes of each. One in which a pattern matches nothing is left out, unless all are."""
+        results, misses = {}, []
+        for name, model in self.items():
+            try:
+                results[name] = work(model)
+            except NoMatchError as error:
+                misses.append(error)
+        if not results:
+            raise misses[0]
+        return Models(self.title, results, self.is_several)
 
     def refusal(self, fix: str) -> ExportError:
         labels = []
@@ -43,14 +69,22 @@ class Models(dict[str, Any]):
         return ExportError(f"{self.title} has {len(self)} models. {fix}: {listed}")
 
 
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4096)
+
+
+def _unreadable(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}. Check the path and its permissions."
+
+
 def kind_of_file(path: Path) -> str | None:
     """Return ``model``, ``export``, or ``tokenizer``, which Optimum saves as an IR too."""
     if path.suffix.lower() not in SUFFIXES or not path.is_file():
         return None
     if path.suffix.lower() != ".xml":
         return "model"
-    with path.open("rb") as file:
-        head = file.read(4096).replace(b"\0", b"")
+    head = _head(path).replace(b"\0", b"")
     if re.search(rb"<net\s[^>]*netron_export=", head):
         return "export"
     # A model's file that a download spoiled is to be reported, not passed over.
@@ -76,7 +110,7 @@ def is_folder(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and str(source) != "-" and os.path.isdir(source)
 
 
-def methods_in(source: object) -> dict[str, Path]:
+def _methods_in(source: object) -> dict[str, Path]:
     """Return the methods of a ``.pte`` file that has several. Each is a model, as in a folder."""
     if not isinstance(source, str | os.PathLike):
         return {}
@@ -92,24 +126,24 @@ def methods_in(source: object) -> dict[str, Path]:
     return {name: path / name for name in names} if len(names) > 1 else {}
 
 
-def models_in(folder: Path) -> Models:
+def models_in(folder: Path) -> Models[Path]:
     try:
         files = _files(folder)
     except OSError as error:
-        raise ExportError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from error
+        raise ExportError(_unreadable(error)) from error
     if not files:
         raise ExportError(f"{folder}: this folder has no model. Pass an .xml, .onnx, .pt2 or .pte file.")
-    return named_models(folder, files)
+    return _named_models(folder, files)
 
 
-def named_models(folder: Path, files: list[Path]) -> Models:
-    """Each is named by its path in the folder, without the suffix unless that alone tells it from another."""
+def _named_models(folder: Path, files: list[Path]) -> Models[Path]:
+    """Return the models by their paths in the folder, without the suffix unless that alone tells two apart."""
     names = [file.relative_to(folder).with_suffix("").as_posix().removesuffix(EXPORT_MARK) for file in files]
     uses = Counter(names)
     named = {}
     for name, file in zip(names, files, strict=True):
         label = name + file.suffix if uses[name] > 1 else name
-        methods = methods_in(file)
+        methods = _methods_in(file)
         for method, path in methods.items():
             named[f"{label}/{method}"] = path
         if not methods:
@@ -117,11 +151,34 @@ def named_models(folder: Path, files: list[Path]) -> Models:
     return Models(folder.resolve().name, named, is_several=len(named) > 1, folder=folder)
 
 
+def models_of(source: Any) -> Models[Any]:
+    """Return the models of any source, so that later steps treat one and many alike."""
+    if isinstance(source, Models):
+        return source
+    if is_folder(source):
+        return models_in(Path(source))
+    title = ""
+    if isinstance(source, str | os.PathLike) and str(source) != "-":
+        path = Path(source).absolute()
+        title = path.parent.name if path.stem == "openvino_model" else path.stem  # Optimum's name for every model
+    if methods := _methods_in(source):
+        return Models(title, methods)
+    return Models(title, {"": source}, is_several=False)
+
+
+def pair_by_name(first: Models[Any], second: Models[Any]) -> bool:
+    """Return whether names decide the pairs. Two lone models are a pair whatever their names."""
+    for mine, other in (first, second), (second, first):
+        if mine.is_several and "" in other:
+            raise mine.refusal("Pass one of them")
+    return first.is_several or second.is_several
+
+
 def _is_same_file(first: Path, second: Path) -> bool:
     return os.path.samefile(method_file(first), method_file(second))
 
 
-def quantized_twins(plain: Models, rounded: Models) -> dict[str, str]:
+def quantized_twins(plain: Models[Path], rounded: Models[Path]) -> dict[str, str]:
     """Return, for the name of each float model that has one, the name of its quantized twin.
 
     Optimum saves ``NAME_quantized``, often beside the float ``NAME``, so that name goes before the same one.
@@ -142,4 +199,84 @@ def model_file(path: Path) -> Path:
     models = models_in(path)
     if models.is_several:
         raise models.refusal("Pass one of them")
-    return Path(models.first)
+    return models.first
+
+
+class LeftOut(NamedTuple):
+    """What else lies in a folder: models that were not taken, and what may have been a model."""
+
+    models: list[str]
+    troubles: list[str]
+
+    @property
+    def remarks(self) -> list[str]:
+        if not self.models:
+            return self.troubles
+        return [f"Not read, since they lie deeper: {', '.join(self.models)}", *self.troubles]
+
+
+def _files_below(folder: Path, troubles: list[str]) -> Iterator[Path]:
+    visited = set()
+    for place, folders, files in os.walk(folder, onerror=lambda e: troubles.append(_unreadable(e)), followlinks=True):
+        real = os.path.realpath(place)
+        if real in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            if not name.startswith("."):
+                yield Path(place, name)
+
+
+def _has_lost_its_xml(weights: Path) -> bool:
+    if weights.with_suffix(".xml").is_file() and kind_of_file(weights.with_suffix(".xml")):
+        return False
+    if _OTHERS_BIN.search(weights.stem) or _head(weights).startswith(_ZIP_OR_PICKLE):
+        return False
+    # An ONNX model may keep its weights in files of any name.
+    return weights.stem.startswith("openvino_") or not any(weights.parent.glob("*.onnx"))
+
+
+def _trouble(path: Path) -> str | None:
+    if not os.path.exists(path) and path.is_symlink():
+        return f"{path}: the link leads nowhere. Restore its target, or remove it."
+    if not path.is_file():
+        return None
+    suffix = path.suffix.lower()
+    if suffix == ".xml" and not re.search(rb"<\w|<!|version https", _head(path).replace(b"\0", b"")):
+        return f"{path}: the file is empty, or holds no XML. Save the model again, or remove the file."
+    if suffix == ".bin" and _has_lost_its_xml(path):
+        return f"{path}: these weights have no .xml. Restore it, remove the file, or pass the models themselves."
+    return None
+
+
+def left_out_of(models: Models[Any]) -> LeftOut:
+    """Return what a folder holds besides these models. It looks at the whole tree, which only a report is worth."""
+    left_out = LeftOut([], [])
+    if models.folder is None:
+        return left_out
+    taken = {os.path.realpath(method_file(path)) for path in models.values()}
+    kinds = "model", kind_of_file(method_file(models.first))
+    for path in _files_below(models.folder, left_out.troubles):
+        if os.path.realpath(path) in taken:
+            continue
+        try:
+            if trouble := _trouble(path):
+                left_out.troubles.append(trouble)
+            elif kind_of_file(path) in kinds:
+                left_out.models.append(str(path))
+        except OSError as error:
+            left_out.troubles.append(_unreadable(error))
+    return left_out
+
+
+def with_all_models(models: Models[Any]) -> Models[Any]:
+    """Return every model of a folder, however deep it lies, as a gate must judge them."""
+    left_out = left_out_of(models)
+    if left_out.troubles:  # a gate cannot answer for a folder of which a part is lost
+        raise ExportError(left_out.troubles[0])
+    if models.folder is None or not left_out.models:
+        return models
+    taken = dict.fromkeys(map(method_file, models.values()))
+    return _named_models(models.folder, [*taken, *map(Path, left_out.models)])

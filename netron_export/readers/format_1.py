@@ -17,7 +17,7 @@ _MADE_NAMES = {
 
 
 def restore_group_kinds(graph: GraphDesc, mode: str) -> None:
-    """The file has only the mode and the names, which the first release made in these ways."""
+    """The file has only the mode and the names, which format 1 made in these ways."""
     if mode == "function":
         return
     nodes = list(walk(graph))

@@ -122,7 +122,7 @@ class FolderCheck(_ByModel, Check):
 class FolderDiff(_ByModel, Diff):
     to_graph = _ByModel._graphs
 
-    def __init__(self, before: Models, after: Models, models: Mapping[str, Diff]) -> None:
+    def __init__(self, before: Models[Any], after: Models[Any], models: Mapping[str, Diff]) -> None:
         self._unpaired = {
             "removed": [name for name in before if name not in after],
             "added": [name for name in after if name not in before],

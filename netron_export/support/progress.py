@@ -8,13 +8,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netron_export.errors import require
 from netron_export.support.kernel import running_kernel
 
 _QUIET_SECONDS = 1.0
-_ESTIMATE_AFTER_SECONDS = 2.0
 
 
 class _Stage(NamedTuple):
@@ -23,7 +22,7 @@ class _Stage(NamedTuple):
     start: float
 
 
-_now = _Stage("working", None, 0.0)
+_now = _Stage("working", None, time.monotonic())
 _drawing = threading.Lock()
 
 
@@ -32,35 +31,33 @@ def report(stage: str, fraction: float | None = None) -> None:
     _now = _Stage(stage, fraction, _now.start if stage == _now.words else time.monotonic())
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+def _tqdm() -> Any:
+    """Only work that lasts long enough to be drawn pays for the import."""
+    return require("tqdm", "showing progress").tqdm
 
 
-def line(start: float, now: float) -> str:
-    """The time left is that of the stage, at its pace so far."""
-    words, fraction, stage_start = _now
-    times = _duration(now - start)
-    if fraction is not None:
-        words += f" {fraction:.0%}"
-    if fraction and now - stage_start > _ESTIMATE_AFTER_SECONDS:
-        times += f", about {_duration((now - stage_start) * (1 - fraction) / fraction)} left"
-    return f"{words} ({times})"
+def line(now: float) -> str:
+    """Return the stage with the time that it has taken, and where its share is known, a bar and the time left."""
+    words, fraction, start = _now
+    form = "{desc} [{elapsed}]" if fraction is None else "{desc} {percentage:.0f}% |{bar:12}| [{elapsed}<{remaining}]"
+    return str(_tqdm().format_meter(fraction or 0, 1, now - start, prefix=words, ascii=True, bar_format=form))
 
 
 def _lines(done: threading.Event) -> Iterator[str]:
-    start, pause = time.monotonic(), _QUIET_SECONDS
+    pause = _QUIET_SECONDS
     while not done.wait(pause):
-        yield line(start, time.monotonic())
+        yield line(time.monotonic())
         pause = 0.2
 
 
 def _draw_on_terminal(done: threading.Event) -> None:
-    length = 0
+    draw = None
     for text in _lines(done):
-        length = max(length, len(text))
-        print(f"\r{text:{length}}", end="", file=sys.stderr, flush=True)
-    if length:
-        print(f"\r{'':{length}}\r", end="", file=sys.stderr, flush=True)
+        draw = draw or _tqdm().status_printer(sys.stderr)
+        draw(text)
+    if draw:
+        draw("")
+        print(end="\r", file=sys.stderr, flush=True)
 
 
 def _draw_in_cell(done: threading.Event) -> None:

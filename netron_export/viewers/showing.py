@@ -4,24 +4,38 @@ from __future__ import annotations
 
 import atexit
 import math
+import os
 import sys
 import threading
 import time
 from contextlib import suppress
 from typing import Any
 
-from netron_export.errors import ExportError
-from netron_export.pipeline.export import page_of, viewed
+from netron_export.errors import ExportError, require
+from netron_export.pipeline.export import Pictures, drawn_models, page_of, verdicts_of, viewed
 from netron_export.pipeline.options import View
-from netron_export.pipeline.pictures import pictures_of
 from netron_export.pipeline.work import bulk_work
-from netron_export.readers.folders import Models
 from netron_export.support.kernel import running_kernel
-from netron_export.viewers.notebook import show_in_cell
 
 VIEWERS = {"netron": "html", "tensorboard": "tensorboard", "explorer": "explorer"}  # with the format of each
 
 _PATIENCE_SECONDS = 60  # of a script that has ended, for a browser to fetch its page
+
+
+def show_in_cell(pictures: Pictures, kernel: Any) -> None:
+    from netron_export.viewers.still import still_picture
+
+    display = require("IPython.display", "showing a graph in a cell", "ipython").display
+    css_class = f"still-{os.urandom(8).hex()}"
+    still = still_picture(pictures.graphs.first, css_class)
+    try:
+        from netron_export.viewers.widget import widget_for
+    except ExportError as error:
+        print(f'{error}. Or use save(source, "graph.html"), and open that.')
+    else:
+        request = kernel.get_parent() if hasattr(kernel, "get_parent") else {}
+        display(widget_for(page_of(pictures), css_class, request))
+    display(still, raw=True)
 
 
 def _advise_update() -> None:
@@ -39,29 +53,29 @@ def wait_for(done: threading.Event, seconds: float = math.inf) -> None:
             pass
 
 
-def prepared(source: Any, view: View, viewer: str, example_input: Any = None) -> Models:
+def prepared(source: Any, view: View, viewer: str, example_input: Any = None) -> Pictures:
     if viewer not in VIEWERS:
         raise ExportError(f"unknown viewer {viewer!r}. Use one of {', '.join(VIEWERS)}.")
-    models = pictures_of(source)
+    models = drawn_models(source)
     if models.is_several and viewer != "netron":
         raise models.refusal(f"Only the viewer netron switches between them. For {viewer}, pass one of them")
     with bulk_work():
-        return viewed(models, view, VIEWERS[viewer], example_input)
+        return Pictures(viewed(models, view, VIEWERS[viewer], example_input), verdicts_of(source))
 
 
-def open_in_browser(graphs: Models, viewer: str, reuse_server: bool | int, advice: str = "") -> threading.Event:
+def open_in_browser(pictures: Pictures, viewer: str, reuse_server: bool | int, advice: str = "") -> threading.Event:
     """Start a viewer, print its address and open it. The event is set once it needs this process no longer."""
     import webbrowser
 
     from netron_export.viewers import launch
 
     if viewer == "explorer":
-        shown = launch.explorer(graphs.first, reuse_server)
+        shown = launch.explorer(pictures.graphs.first, reuse_server)
     elif viewer == "netron":
         _advise_update()
-        shown = launch.netron(page_of(graphs))
+        shown = launch.netron(page_of(pictures))
     else:
-        shown = launch.tensorboard(graphs.first)
+        shown = launch.tensorboard(pictures.graphs.first)
     print(f"Showing the graph at {shown.url}" + ("" if shown.done.is_set() else advice), flush=True)
     if running_kernel() is None:
         # A browser in the terminal does not return until it is closed.
@@ -71,15 +85,15 @@ def open_in_browser(graphs: Models, viewer: str, reuse_server: bool | int, advic
     return shown.done
 
 
-def show_graphs(graphs: Models, viewer: str, reuse_server: bool | int) -> None:
+def show_graphs(pictures: Pictures, viewer: str, reuse_server: bool | int) -> None:
     kernel = running_kernel()
     if kernel is None and viewer == "netron":
-        atexit.register(wait_for, open_in_browser(graphs, viewer, reuse_server), _PATIENCE_SECONDS)
+        atexit.register(wait_for, open_in_browser(pictures, viewer, reuse_server), _PATIENCE_SECONDS)
     elif kernel is None:
-        atexit.register(wait_for, open_in_browser(graphs, viewer, reuse_server, " (Ctrl-C to stop)"))
+        atexit.register(wait_for, open_in_browser(pictures, viewer, reuse_server, " (Ctrl-C to stop)"))
     elif viewer == "netron":
         _advise_update()
-        show_in_cell(graphs, kernel)
+        show_in_cell(pictures, kernel)
     else:
         elsewhere = f'use save(source, path, format="{viewer}") and open that there'
-        open_in_browser(graphs, viewer, reuse_server, f"\nIf the kernel is on another machine, {elsewhere}.")
+        open_in_browser(pictures, viewer, reuse_server, f"\nIf the kernel is on another machine, {elsewhere}.")

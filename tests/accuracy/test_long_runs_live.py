@@ -15,14 +15,12 @@ from tests.accuracy import faults
 def test_time_left_follows_the_pace_of_the_stage(monkeypatch):
     monkeypatch.setattr(progress.time, "monotonic", lambda: 100.0)
     progress.report("reading")
-    assert progress.line(start=90, now=100) == "reading (10 s)"
+    assert progress.line(now=110) == "reading [00:10]"
     progress.report("measuring", 0.0)
-    assert progress.line(start=90, now=110) == "measuring 0% (20 s)"
+    assert progress.line(now=110) == "measuring 0% |            | [00:10<?]"
     monkeypatch.setattr(progress.time, "monotonic", lambda: 101.0)
     progress.report("measuring", 0.25)
-    assert progress.line(start=90, now=101) == "measuring 25% (11 s)"
-    assert progress.line(start=90, now=120) == "measuring 25% (30 s, about 60 s left)"
-    assert progress.line(start=90, now=180) == "measuring 25% (90 s, about 4 min left)"
+    assert progress.line(now=120) == "measuring 25% |###         | [00:20<01:00]"
 
 
 @pytest.mark.parametrize("given", [list, nncf.Dataset, lambda samples: np.stack([one["x"] for one in samples])])
@@ -30,7 +28,7 @@ def test_samples_that_can_be_counted_give_the_share_that_is_done(given):
     case, lines = faults.case("sound"), []
 
     def watching(expected, actual):
-        lines.append(progress.line(0, 0).partition(" (")[0])
+        lines.append(progress.line(0).partition(" |")[0])
         return np.abs(expected[0] - actual[0]).mean()
 
     blame(case.original, case.quantized, given(case.samples[:4]), metric=watching)

@@ -89,7 +89,7 @@ def test_blame_shows_its_progress_leaves_no_trace_of_it_and_names_no_flag(tmp_pa
 
     Watcher(notebook, resources={"metadata": {"path": str(tmp_path)}}, timeout=300).execute()
     nbformat.validate(notebook)
-    assert any(re.fullmatch(r"[^\n]+ \(\d+ s\)", text) for text in passing)
+    assert any(re.fullmatch(r"[^\n]+ \[\d\d:\d\d\S*\]", text) for text in passing)
     mine, report = [output for output in notebook.cells[1].outputs if output.get("text") or output.get("data")]
     assert (mine.name, mine.text) == ("stdout", "mine\n")
     assert not re.search(r"--[a-z]", report.data["text/plain"] + report.data["text/html"])

@@ -153,7 +153,7 @@ class Comparison:
             yield from self._tensor_name_changes(before, after)
 
     def _tensor_name_changes(self, before: int, after: int) -> Iterator[Change]:
-        """OpenVINO gives a tensor without a name that of its layer. The first release kept only the shortest name."""
+        """OpenVINO gives a tensor without a name that of its layer. Format 1 kept only the shortest name."""
         was, now = self.old.tensor_names.get(before, []), self.new.tensor_names[after]
         if self.version == 1 and (not (was and now) or set(was) & set(now)):
             return

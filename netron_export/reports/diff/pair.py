@@ -74,7 +74,7 @@ class Pair:
         return (old.precision != new.precision or old.shape != new.shape) and plain_type(old) != plain_type(new)
 
     def differ(self, old: PortDesc, new: PortDesc) -> bool:
-        """The first release could infer fewer types."""
+        """Formats 1 and 2 could infer fewer types."""
         if self.version < 3 and (older.lacks_type(self.old, old) or older.lacks_type(self.new, new)):
             return False
         return self.differ_at_all(old, new) and not (self.is_older and (_is_vague(old) or _is_vague(new)))
@@ -98,7 +98,7 @@ class Pair:
             yield Change("bodies", ", ".join(old.bodies) or NONE, ", ".join(new.bodies) or NONE)
 
     def _attribute_changes(self, mine: dict[str, str], theirs: dict[str, str]) -> Iterator[Change]:
-        # The first release kept calibrated numbers of PyTorch and TVM among the attributes.
+        # Format 1 kept calibrated numbers of PyTorch and TVM among the attributes.
         only_shared = self.is_older and (older.is_foreign(self.new) or "params" in mine | theirs)
         keys = mine.keys() & theirs.keys() if only_shared else mine.keys() | theirs.keys()
         keys.discard("metatype")
@@ -140,7 +140,7 @@ class Pair:
         old, new = self.old.notes, self.new.notes
         keys = list(_PLACE_NOTES)
         if self.is_older and has_weights(self.new):
-            # The first release gave the type of a kernel's weights for the one that it computes in.
+            # Format 1 gave the type of a kernel's weights for the one that it computes in.
             keys.remove(notes.PRECISION)
         elif self.version < 3 and older.mistook_precision(self.old, self.new):
             keys.remove(notes.PRECISION)
