@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from netron_export import ops
 from netron_export.display.metrics import METRICS, OWN_ERROR, USERS, Metric
 from netron_export.graph import notes
-from netron_export.graph.desc import Constant, NodeDesc, Path, PortDesc
+from netron_export.graph.desc import Constant, GraphDesc, NodeDesc, Path, PortDesc, walk
 from netron_export.graph.dtypes import INDEX_TYPES, elements, narrow_width
 from netron_export.graph.numbers import whole_number
 
@@ -135,3 +135,14 @@ def group_totals(nodes: Iterable[NodeDesc]) -> dict[Path, Totals]:
         if path:
             totals[path[:-1]].merge(totals[path])
     return totals
+
+
+def why_no_times(graph: GraphDesc) -> str | None:
+    """Return how to get times for a compiled model that has none, and otherwise None."""
+    if not any(notes.KERNEL in node.notes for node in graph.nodes):
+        return None
+    if any(notes.TIME in node.notes for node in walk(graph)):
+        return None
+    if notes.NEVER_RAN in graph.view:
+        return "none: it has counters, but never ran. Run it first, or use profile(model) or --profile"
+    return "none recorded. Use profile(model) or --profile, or compile with PERF_COUNT and run it"

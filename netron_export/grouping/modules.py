@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum
 
 from netron_export import ops
@@ -21,7 +21,6 @@ from netron_export.graph.scopes import (
     weight_scope,
 )
 from netron_export.graph.topology import Topology
-from netron_export.grouping.shared_calls import place_shared_calls
 from netron_export.ops import inserted
 from netron_export.quantization.ranges import constant_nodes
 
@@ -30,6 +29,66 @@ _MANY_ENDS = 100
 _NORMALIZATION = re.compile(r"norm|^bn", re.IGNORECASE)
 _BATCH_NORM = re.compile(r"/BatchNorm[^/]*$")
 _PARTS_OF_A_LAYER = "Add", "MatMul", "Conv"
+
+
+def _calls(topology: Topology, scopes: dict[int, Path], leaves: set[Path]) -> dict[Path, list[list[int]]]:
+    """Return the calls of each of these modules that has several. A call is a connected run of its operations."""
+    calls: dict[Path, list[list[int]]] = {}
+    call_of: dict[int, list[int]] = {}
+    for at in topology.order:
+        if (scope := scopes.get(at)) in leaves:
+            call = next((call_of[p] for p in topology.producers[at] if p in call_of and scopes[p] == scope), None)
+            if call is None:
+                call = []
+                calls.setdefault(scope, []).append(call)
+            call.append(at)
+            call_of[at] = call
+    return {scope: its_calls for scope, its_calls in calls.items() if len(its_calls) > 1}
+
+
+def _nearest(order: Iterable[int], links: Sequence[Sequence[int]], scopes: dict[int, Path]) -> dict[int, Path]:
+    """For each node, return its own scope, or else that of the first node with one along these links."""
+    nearest: dict[int, Path] = {}
+    for at in order:
+        scope = scopes.get(at)
+        if scope is None:
+            scope = next((nearest[other] for other in links[at] if other in nearest), None)
+        if scope is not None:
+            nearest[at] = scope
+    return nearest
+
+
+def _runs_outside(parent: Path, neighbours: Iterable[Path | None]) -> bool:
+    known = [scope for scope in neighbours if scope is not None]
+    return bool(known) and all(scope[: len(parent)] != parent for scope in known)
+
+
+def _place_shared_calls(topology: Topology, scopes: dict[int, Path]) -> None:
+    """Change ``scopes``: each call of a shared module becomes a sibling of the module that feeds it.
+
+    A module object that is called from many places gives all its calls the name of one.
+    """
+    nodes = topology.nodes
+    parents = {scope[:depth] for scope in set(scopes.values()) for depth in range(len(scope))}
+    with_weights = {scope for at, scope in scopes.items() if has_weights(nodes[at])}
+    leaves = {scope for scope in scopes.values() if len(scope) > 1} - parents - with_weights
+    repeated = {
+        scope: calls
+        for scope, calls in _calls(topology, scopes, leaves).items()
+        if len({nodes[call[0]].node_type for call in calls}) == 1
+    }
+    if not repeated:
+        return
+    others = {at: scope for at, scope in scopes.items() if scope not in repeated}
+    before = _nearest(topology.order, topology.producers, others)
+    after = _nearest(reversed(topology.order), topology.consumers, others)
+    for scope, calls in repeated.items():
+        if not any(_runs_outside(scope[:-1], (before.get(call[0]), after.get(call[-1]))) for call in calls):
+            continue
+        for call in calls:
+            near = before.get(call[0], after.get(call[-1], scope))
+            caller = near if near in parents else near[:-1]
+            scopes.update(dict.fromkeys(call, (*caller, scope[-1])))
 
 
 class Role(Enum):
@@ -155,7 +214,7 @@ class Placement:
         original = [at for at in own if not inserted.is_inserted(nodes[at])]
         if len(scopes.keys() & original) < _NAMED_SHARE * len(original) or not any(scopes.values()):
             return False
-        place_shared_calls(self.topology, scopes)
+        _place_shared_calls(self.topology, scopes)
         for at, scope in scopes.items():
             self.paths[at], self.movable[at] = scope, False
         return True

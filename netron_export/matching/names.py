@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from netron_export import ops
 from netron_export.matching.interface import all_names
-from netron_export.matching.skeleton import Skeleton, stem
-from netron_export.matching.ties import STATE_ID, weights_of
+from netron_export.matching.skeleton import STATE_ID, Skeleton, stem, weights_of
 
 WEIGHT = "weight"
 Names = Mapping[int, list[str]]

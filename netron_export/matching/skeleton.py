@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc, PortDesc, output_index
+from netron_export.graph.desc import Constant, GraphDesc, NodeDesc, PortDesc, has_weights, output_index
 from netron_export.graph.dtypes import type_text
 from netron_export.graph.limits import FORMAT_VERSION
 from netron_export.graph.numbers import whole_number
 from netron_export.graph.topology import Topology
 from netron_export.matching.attributes import plain_attributes
 from netron_export.matching.interface import names_of_ends
-from netron_export.matching.ties import next_readers, shared_weights
 from netron_export.ops import inserted
 from netron_export.quantization.quantizers import quantizer_bits
 from netron_export.support.text import clipped, visible
@@ -29,6 +29,42 @@ _ALONG = "scales along axis "
 _FIRST_RANGE = 1_000_000
 # Whether a quantizer is signed follows from the calibration data.
 _CALIBRATED = frozenset({"dtype", "output_dtype", "quant_min", "quant_max", "level_low", "level_high", "metatype"})
+STATE_ID = "variable_id"
+
+
+def next_readers(nodes: Sequence[NodeDesc]) -> dict[int, list[int]]:
+    """For each node that keeps a tensor for the next run or round, return the nodes that then give it."""
+    states: dict[str, list[int]] = {}
+    back_edges: dict[str, list[int]] = {}
+    for at, node in enumerate(nodes):
+        if node.node_type == "ReadValue" and STATE_ID in node.attrs:
+            states.setdefault(node.attrs[STATE_ID], []).append(at)
+        elif notes.BACK_EDGE_FROM in node.notes:
+            back_edges.setdefault(node.name, []).append(at)
+    readers = {}
+    for at, node in enumerate(nodes):
+        if node.node_type == "Assign":
+            readers[at] = states.get(node.attrs.get(STATE_ID, ""), [])
+        elif notes.BACK_EDGE_TO in node.notes:
+            targets = node.notes[notes.BACK_EDGE_TO]
+            names = [targets] if targets in back_edges else targets.split(", ")
+            readers[at] = [reader for name in names for reader in back_edges.get(name, ())]
+    return readers
+
+
+def weights_of(node: NodeDesc) -> Iterator[Constant]:
+    if has_weights(node):
+        ports = ops.op_of(node).weights
+        for port in node.inputs:
+            if port.constant and port.port_id in ports and len(port.shape) > 1:
+                yield port.constant
+
+
+def shared_weights(nodes: Sequence[NodeDesc]) -> dict[int, int]:
+    """For each layer whose weight is also another's, return how often that weight is used."""
+    keys = [(at, weight.key) for at, node in enumerate(nodes) for weight in weights_of(node)]
+    uses = Counter(key for _, key in keys)
+    return {at: uses[key] for at, key in keys if uses[key] > 1}
 
 
 def stem(name: str) -> str:

@@ -15,9 +15,9 @@ from netron_export.readers.settings import note_settings
 from netron_export.reports.check.judge import Judge, coverage_of, judged, refuse_slips
 from netron_export.reports.check.report import Check
 from netron_export.reports.check.rules import Rules
+from netron_export.reports.diff.findings import unread_settings
 from netron_export.reports.diff.older import with_narrow_floats
 from netron_export.reports.diff.report import Diff
-from netron_export.reports.diff.untold import unread_settings
 from netron_export.reports.folder import FolderCheck, FolderDiff, FolderSummary
 from netron_export.reports.summary.report import Summary
 

@@ -16,8 +16,12 @@ from netron_export.graph.status_notes import set_status
 from netron_export.graph.topology import Topology
 from netron_export.ops import inserted
 from netron_export.ops.record import Op, Role
-from netron_export.quantization.dynamic import measures_input, measures_range, rounds_by_measured_range
-from netron_export.quantization.quantizers import quantizer_bits
+from netron_export.quantization.quantizers import (
+    measures_input,
+    measures_range,
+    quantizer_bits,
+    rounds_by_measured_range,
+)
 
 _UNRECORDED = -1  # quantized, to a width that the source does not say
 _READS_NO_NUMBERS = ops.NOT_OPERATIONS | {"ShapeOf", "Assign", "ReadValue", ops.DELEGATE}

@@ -12,7 +12,7 @@ from netron_export.graph.dtypes import INDEX_TYPES, elements, is_float, narrow_w
 from netron_export.graph.scheme import CODEBOOK, INT, NO_AXES, UNKNOWN_STATUS, Scheme, Status, format_of
 from netron_export.ops.record import Op
 from netron_export.quantization.axes import axes_text, broadcast_spread, spread_along
-from netron_export.quantization.dynamic import measures_input
+from netron_export.quantization.quantizers import measures_input
 from netron_export.quantization.stored import Operands, Stored, is_matrix
 
 _FLOAT_TYPE = re.compile(r"b?f(?:16|32|64)|complex")

@@ -3,20 +3,46 @@
 from __future__ import annotations
 
 import json
+import re
 
 from netron_export import ops
 from netron_export.errors import ExportError
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, Constant, EdgeDesc, GraphDesc, NodeDesc, Path, PortDesc
+from netron_export.graph.desc import UNRANKED, Constant, EdgeDesc, GraphDesc, NodeDesc, Path, PortDesc, walk
 from netron_export.graph.dtypes import UNKNOWN, dimension, element_type
 from netron_export.graph.file_format import ABOUT_PORTS, RECORDED_BY, STATUS_ATTRIBUTE, VIEW_KEYS
 from netron_export.graph.groups import Group, Kind
 from netron_export.graph.limits import FORMAT_VERSION, MAX_GROUP_DEPTH, check_depth
 from netron_export.readers import user_graph
-from netron_export.readers.format_1 import restore_group_kinds
 from netron_export.readers.xmlfile import Element, fault
 
 End = tuple[str, str]
+_MADE_NAMES = {
+    Kind.PARTITION: re.compile(r"partition [0-9]+"),
+    Kind.RANGE: re.compile(r"(?s).*\[[0-9]+-[0-9]+\]"),
+    Kind.BLOCK: re.compile(r"(?:block|branch|part|region)\[[0-9]+\]"),
+    Kind.PLUMBING: re.compile(r"shapes and masks"),
+}
+
+
+def _restore_group_kinds(graph: GraphDesc, mode: str) -> None:
+    """Give groups their kinds. A file of format 1 has only the mode and the names, which it made in these ways."""
+    if mode == "function":
+        return
+    nodes = list(walk(graph))
+    has_clusters = mode in ("qdq", "partitions") or any(
+        notes.BACKEND in n.notes or notes.PARTITION in n.notes for n in nodes
+    )
+    # A cluster is named after its operation.
+    clusters = {n.group for n in nodes if has_clusters and n.group[-1:] in ((n.name,), (n.notes.get(notes.CLUSTER),))}
+
+    def known(path: Path) -> Group:
+        made = next((kind for kind, pattern in _MADE_NAMES.items() if pattern.fullmatch(path[-1])), Kind.MODULE)
+        return Group(path[-1], Kind.CLUSTER if path in clusters else made)
+
+    paths = {path: tuple(known(path[: at + 1]) for at in range(len(path))) for path in {node.group for node in nodes}}
+    for node in nodes:
+        node.group = paths[node.group]
 
 
 def _exact(layer: Element) -> dict[tuple[str, str], str]:
@@ -199,5 +225,5 @@ def read(root: Element) -> GraphDesc:
     if version != str(FORMAT_VERSION):
         graph.view.setdefault(RECORDED_BY, version)
     if version == "1":
-        restore_group_kinds(graph, graph.view.get("group", ""))
+        _restore_group_kinds(graph, graph.view.get("group", ""))
     return user_graph.read(graph)

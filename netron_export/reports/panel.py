@@ -12,8 +12,7 @@ from netron_export.display.document import (
     Table,
     listing,
 )
-from netron_export.display.times import why_no_times
-from netron_export.display.totals import Totals
+from netron_export.display.totals import Totals, why_no_times
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc
 from netron_export.graph.run import run_of

@@ -11,12 +11,31 @@ from netron_export.graph.desc import UNRANKED, Dim
 from netron_export.graph.dtypes import dimension, elements, onnx_element_type
 from netron_export.ops.onnx import ALIASES
 from netron_export.readers.builder import TensorType
-from netron_export.readers.onnx import propagation, weightless
+from netron_export.readers.onnx import weightless
 from netron_export.readers.onnx.checks import check_names
 from netron_export.readers.onnx.weightless import onnx
 
 if TYPE_CHECKING:
     from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto, ValueInfoProto
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+# Older releases keep a record of 140 bytes for each element of a vector, although they know none of its values.
+_FRUGAL_RELEASE = (1, 24)
+_LONGEST_VECTOR = 1_000_000
+
+
+def _is_affordable(light: ModelProto) -> bool:
+    """Return whether inference may follow values, such as a computed target shape, as well as types."""
+    major, minor = onnx.__version__.split(".")[:2]
+    if (int(major), int(minor)) >= _FRUGAL_RELEASE:
+        return True
+    graph = onnx.shape_inference.infer_shapes(light).graph
+    for value in (*graph.input, *graph.value_info):
+        sizes = value.type.tensor_type.shape.dim
+        if len(sizes) == 1 and sizes[0].dim_value > _LONGEST_VECTOR:
+            return False
+    return True
 
 
 def _size(dim: Any) -> Dim:
@@ -76,7 +95,7 @@ def _add_initializers(light: GraphProto, graph: GraphProto) -> None:
 def _with_types(light: ModelProto) -> Any:
     _replace_unknown_operators(light.graph)
     try:
-        return onnx.shape_inference.infer_shapes(light, data_prop=propagation.is_affordable(light)).graph
+        return onnx.shape_inference.infer_shapes(light, data_prop=_is_affordable(light)).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         return light.graph  # a model that does not check is still worth a look
 

@@ -21,11 +21,10 @@ from netron_export.ops.record import Ports
 from netron_export.ops.spelling import spell
 from netron_export.readers import bodies
 from netron_export.readers.builder import Builder, Tensor, TensorType, tensor_type, worth_reading
-from netron_export.readers.onnx import operands, values
-from netron_export.readers.onnx.binding import bind
+from netron_export.readers.onnx import values
 from netron_export.readers.onnx.checks import check_model, check_names, damaged
 from netron_export.readers.onnx.inference import Inference, value_type
-from netron_export.readers.onnx.store import Tensors
+from netron_export.readers.onnx.store import Tensors, is_centred, stated_width
 from netron_export.readers.onnx.weightless import onnx
 from netron_export.readers.settings import note_settings
 
@@ -33,6 +32,43 @@ if TYPE_CHECKING:
     from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 _BODY_LABELS = {"then_branch": "then", "else_branch": "else"}
+if TYPE_CHECKING:
+    from onnx import NodeProto
+
+
+def bind(proto: NodeProto, parameters: list[NodeDesc], results: list[NodeDesc]) -> None:
+    """Tie a body's inputs and outputs to those of its node, by the rules of each operator."""
+    settings = {attribute.name: attribute for attribute in proto.attribute}
+    states, sliced, input_axes, output_axes = 0, 0, [], []
+    if proto.op_type == "Loop" and len(parameters) > 1 and results:
+        parameters[0].notes[notes.PURPOSE] = "current iteration"
+        results[0].notes[notes.PURPOSE] = "execution condition"
+        bodies.bind_back_edge(results[0], parameters[1])
+        states, results = len(parameters) - 2, results[1:]
+    elif proto.op_type == "Scan" and "num_scan_inputs" in settings:
+        sliced = settings["num_scan_inputs"].i
+        if not 0 <= sliced <= len(parameters):
+            raise damaged(f"a Scan slices {sliced} inputs and its body has {len(parameters)}")
+        states = len(parameters) - sliced
+        if "scan_input_axes" in settings:
+            input_axes = list(settings["scan_input_axes"].ints)
+        if "scan_output_axes" in settings:
+            output_axes = list(settings["scan_output_axes"].ints)
+    first_sliced = len(parameters) - sliced
+    for at, parameter in enumerate(parameters):
+        if notes.PURPOSE not in parameter.notes:
+            bodies.bind_input(parameter, at, _along(input_axes, at - first_sliced))
+    for at, result in enumerate(results):
+        is_joined = proto.op_type in ("Loop", "Scan")
+        bodies.bind_output(result, at, _along(output_axes, at - states) if is_joined else None)
+        if at < states:
+            bodies.bind_back_edge(result, parameters[first_sliced - states + at])
+
+
+def _along(axes: list[int], at: int) -> dict[str, int] | None:
+    if at < 0:
+        return None
+    return {"axis": axes[at] if at < len(axes) else 0}
 
 
 def _module(node: NodeProto) -> str | None:
@@ -218,11 +254,11 @@ class _Scope:
             packed.shape = dimension(sizes.get("N")), dimension(sizes.get("K"))
         for name, numbers in self._stored_operands(proto, op.zero_points).items():
             holder, port = self.tensors[name]
-            is_centred = False if op.packing else operands.is_centred(numbers, port.precision)
+            is_centred = False if op.packing else is_centred(numbers, port.precision)
             port.constant = Constant(holder.name, holder.node_id, zero=is_centred)
         if op.width_from:
             arrays = self._stored_operands(proto, op.width_from)
-            if bits := operands.stated_width(op, list(arrays.values())):
+            if bits := stated_width(op, list(arrays.values())):
                 node.notes[notes.BITS] = str(bits)
 
     def _connect(self, proto: NodeProto, inferred: NodeProto, node: NodeDesc) -> None:

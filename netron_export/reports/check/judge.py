@@ -2,28 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from netron_export import ops
+from netron_export.display import interface
 from netron_export.display.totals import Totals
 from netron_export.errors import ExportError, NoMatchError
-from netron_export.graph.desc import GraphDesc, NodeDesc, has_weights
+from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, PortDesc, has_weights
 from netron_export.graph.dtypes import type_text
 from netron_export.graph.numbers import whole_number
 from netron_export.graph.scheme import FLOAT
 from netron_export.quantization.faults import faults_of
 from netron_export.reports.check.forbidden import forbidden_nodes, may_be_folded
 from netron_export.reports.check.rules import FLOAT_TYPES, Rules
-from netron_export.reports.check.shapes import dynamic_ends, dynamic_layers, is_unranked
 from netron_export.reports.gate import Coverage, Gap
 from netron_export.selection.delegation import delegation_of
-from netron_export.selection.float_model import is_original
+from netron_export.selection.float_model import is_original, spellings
 from netron_export.selection.layers import bytes_of, with_status
 from netron_export.selection.patterns import Finder
 from netron_export.selection.syntax import has_status
 from netron_export.support.text import counted, size_text
+
+# The size of their output depends on the values of their input, so it is dynamic also where the file has no shape.
+_SIZED_BY_VALUES = {"NonZero", "Unique", "Compress", "NonMaxSuppression", "nonzero", "masked_select"}
+
+
+def _is_dynamic(port: PortDesc) -> bool:
+    return not all(isinstance(dim, int) and dim >= 0 for dim in port.shape)
+
+
+def _is_unranked(port: PortDesc) -> bool:
+    return tuple(port.shape) == UNRANKED
+
+
+def _made_from_static(graph: GraphDesc, owner: NodeDesc | None = None) -> Iterator[tuple[NodeDesc, PortDesc]]:
+    """Inside the model, only a layer that makes a dynamic size out of static ones is named."""
+    for node in graph.nodes:
+        # A body's input comes from its owner, and may grow with each turn of a loop.
+        sources = owner.inputs if owner and node.node_type == ops.INPUT else node.inputs
+        is_sized_by_values = not _SIZED_BY_VALUES.isdisjoint(spellings(node))
+        starts_static = bool(sources) and not any(map(_is_dynamic, sources))
+        for port in node.outputs:
+            if is_sized_by_values or (starts_static and not _is_unranked(port)):
+                yield node, port
+        for body in node.bodies.values():
+            yield from _made_from_static(body, node)
+
+
+def _dynamic_layers(graph: GraphDesc) -> list[tuple[NodeDesc, PortDesc]]:
+    """Return the layers at which a dynamic size starts, in a model whose inputs are static."""
+    if any(_is_dynamic(port) for _, port in interface.inputs(graph)):
+        return []
+    return [(node, port) for node, port in _made_from_static(graph) if _is_dynamic(port)]
+
+
+def _dynamic_ends(graph: GraphDesc) -> list[interface.Tensor]:
+    tensors = [*interface.inputs(graph), *interface.states(graph), *interface.outputs(graph)]
+    return [tensor for tensor in tensors if _is_dynamic(tensor.port)]
 
 
 class Failure(NamedTuple):
@@ -208,12 +245,12 @@ class Judge:
                 self.coverage.not_judged.append(Gap(f"--forbid {name}", reason, fix))
 
     def _static_shapes(self) -> None:
-        for name, port in dynamic_ends(self._folded):
+        for name, port in _dynamic_ends(self._folded):
             self.failures.append(Failure("static_shapes", name, type_text(port), "a static shape", name))
-        for node, port in dynamic_layers(self._folded):
+        for node, port in _dynamic_layers(self._folded):
             self.failures.append(_failure("static_shapes", self._finder, node, type_text(port), "a static shape"))
         ports = [port for node in self._finder.nodes for port in node.outputs]
-        unranked = sum(map(is_unranked, ports))
+        unranked = sum(map(_is_unranked, ports))
         self.seen.append(Seen("static_shapes", "", len(ports) - unranked, "tensor"))
         if unranked:
             self._mention(f"The model gives no shape for {counted(unranked, 'tensor')}.")

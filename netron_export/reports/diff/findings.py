@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from netron_export import ops
 from netron_export.display.document import Finding
 from netron_export.display.labels import without_counter
 from netron_export.display.repeats import collapse
 from netron_export.graph import notes
-from netron_export.graph.desc import NodeDesc, walk
+from netron_export.graph.desc import GraphDesc, NodeDesc, walk
 from netron_export.graph.limits import FORMAT_VERSION
 from netron_export.grouping.modules import Placement
 from netron_export.matching.interface import OPTIONS, stand_in
@@ -19,6 +20,7 @@ from netron_export.quantization.faults import Fault
 from netron_export.reports.diff.changes import OF_STATUS, Comparison
 from netron_export.reports.diff.pair import Change
 from netron_export.reports.diff.picture import change_text
+from netron_export.reports.gate import Gap
 from netron_export.selection.patterns import Finder, path_text
 from netron_export.support.text import clipped, counted, first_few, times
 
@@ -172,3 +174,20 @@ def findings(comparison: Comparison, entries: list[Entry]) -> list[Finding]:
     for option in comparison.options:
         listed.append(Finding("Runtime option", clipped(change_text(option), _LONGEST_LINE), []))
     return listed
+
+
+def _has_settings(node: NodeDesc) -> bool:
+    if any(key in node.notes for key in ops.op_of(node).settings.values()):
+        return True
+    return any(port.constant and port.constant.value is not None for port in node.inputs)
+
+
+def unread_settings(read: GraphDesc, other: GraphDesc, only_quantization: bool) -> list[Gap]:
+    """Return a gap if a graph as it was read lacks the numbers that the other one, folded, has."""
+    if read.store is None or not read.store.lacks:
+        return []
+    for node in walk(other):
+        if notes.USED_BITS in node.notes or (not only_quantization and _has_settings(node)):
+            reason = f"{read.store.lacks}, so the settings of the other side were not compared"
+            return [Gap("", reason, "Put its .bin beside it")]
+    return []

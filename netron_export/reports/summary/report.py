@@ -15,8 +15,7 @@ from netron_export.display.document import (
     listing,
 )
 from netron_export.display.repeats import name_rows
-from netron_export.display.times import why_no_times
-from netron_export.display.totals import Totals
+from netron_export.display.totals import Totals, why_no_times
 from netron_export.errors import require
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, PortDesc, walk

@@ -8,8 +8,7 @@ from netron_export import ops
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc
 from netron_export.writers.netron import safe
-from netron_export.writers.netron.headers import NESTING_TYPE
-from netron_export.writers.netron.layer import layer_head, port_element, ports_element
+from netron_export.writers.netron.layer import NESTING_TYPE, layer_head, port_element, ports_element
 from netron_export.writers.netron.levels import Level, edge, exit_map
 
 _CONTROLS = {"If": {"0": "condition"}, "Loop": {"0": "trip_count", "1": "condition"}}

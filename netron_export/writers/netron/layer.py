@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Protocol
 
 from netron_export import ops
+from netron_export.display.titles import Titles
 from netron_export.display.totals import Totals
 from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Constant, Dim, NodeDesc, Path, PortDesc
@@ -16,6 +17,20 @@ from netron_export.writers.netron import safe
 
 STATUS_KEY = {notes.STATUS: STATUS_ATTRIBUTE}
 TAG = "_box"
+NESTING_TYPE = "TensorIterator"  # the only type whose body Netron unfolds
+
+
+def header(node: NodeDesc, titles: Titles) -> str:
+    """Return a layer's ``type`` in the file, which is all that Netron shows of it by default.
+
+    Netron colours only a bare type. But a bare ``Convolution`` reads as float, so the status comes first.
+    """
+    if node.bodies:
+        return NESTING_TYPE
+    title = titles.layer(node, safe.HEADER_WIDTH) if node.notes else node.node_type
+    # Netron shows only what follows the last dot, and makes a pill of an input even if something feeds it.
+    name = title.replace(".", "_") if title == node.node_type else safe.without_dots(title)
+    return f"{name}_" if node.inputs and name == ops.INPUT else name
 
 
 class Tags(Protocol):

@@ -15,8 +15,7 @@ from netron_export.graph.desc import Path, PortDesc
 from netron_export.graph.groups import kind_of
 from netron_export.support.text import unique
 from netron_export.writers.netron import safe
-from netron_export.writers.netron.headers import NESTING_TYPE
-from netron_export.writers.netron.layer import STATUS_KEY, TAG, Tags, ports_element
+from netron_export.writers.netron.layer import NESTING_TYPE, STATUS_KEY, TAG, Tags, ports_element
 
 _LONGEST_ID = 200
 _NOT_AN_ID = re.compile(r"[^0-9gbmc]")

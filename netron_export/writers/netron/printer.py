@@ -22,12 +22,13 @@ from netron_export.graph.limits import FORMAT_VERSION
 from netron_export.graph.topology import Topology
 from netron_export.writers.netron import safe
 from netron_export.writers.netron.bodies import bound_input, bound_outputs, nested, port_words, print_bodies
-from netron_export.writers.netron.headers import NESTING_TYPE, header
 from netron_export.writers.netron.layer import (
+    NESTING_TYPE,
     STATUS_KEY,
     TAG,
     Attributes,
     Tags,
+    header,
     layer_head,
     port_element,
     ports_element,
