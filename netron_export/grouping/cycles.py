@@ -154,13 +154,10 @@ class _Untangler:
             largest = max(pieces, key=len)
             for piece in pieces:
                 if piece is not largest:
-                    self._rename(piece, depth, taken)
-
-    def _rename(self, piece: list[int], depth: int, taken: dict[str, int]) -> None:
-        group = self.paths[piece[0]][depth]
-        name = renamed(group, unique(group, taken))
-        for at in piece:
-            self.paths[at] = (*self.paths[at][:depth], name, *self.paths[at][depth + 1 :])
+                    group = self.paths[piece[0]][depth]
+                    name = renamed(group, unique(group, taken))
+                    for at in piece:
+                        self.paths[at] = (*self.paths[at][:depth], name, *self.paths[at][depth + 1 :])
 
     def settle(self, members: list[int], depth: int) -> list[list[int]]:
         """Untangle one level, and return the members of its groups."""

@@ -110,10 +110,6 @@ def operand_ids(node: NodeDesc) -> dict[str, str]:
     return ranges | operands
 
 
-def _is_inserted(node: NodeDesc) -> bool:
-    return ops.op_of(node).is_quantizer or inserted.rescales(node)
-
-
 def _is_calibrated(key: str) -> bool:
     return key in _CALIBRATED or bool(re.fullmatch(r"arg[0-9]|scale|zero_point", key))
 
@@ -213,7 +209,7 @@ class Skeleton:
     def _add(self, at: int) -> None:
         node, arriving = self.nodes[at], self._connect(at)
         is_read = bool(self.topology.consumers[at])
-        if "0" in self.feeds[at] and is_read and _is_inserted(node):
+        if "0" in self.feeds[at] and is_read and (ops.op_of(node).is_quantizer or inserted.rescales(node)):
             self._skipped[at] = self.feeds[at]["0"]
             self._steps[at] = _extended(arriving.get("0", ()), node, _describe(node, self.version))
             return

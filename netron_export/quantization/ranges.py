@@ -10,10 +10,6 @@ Input = tuple[str, str]
 """A node's id, and that of its port."""
 
 
-def _holds_constants_only(node: NodeDesc) -> bool:
-    return node.node_type == ops.CONST or (bool(node.inputs) and all(port.constant for port in node.inputs))
-
-
 def constant_nodes(topology: Topology) -> list[bool]:
     """Tell for each node whether its outputs follow from constants alone."""
     static = [False] * len(topology.nodes)
@@ -22,7 +18,7 @@ def constant_nodes(topology: Topology) -> list[bool]:
         if producers:
             fixed = static[producers[0]] and all(static[producer] for producer in producers)
         else:
-            fixed = _holds_constants_only(node)
+            fixed = node.node_type == ops.CONST or (bool(node.inputs) and all(port.constant for port in node.inputs))
         static[at] = fixed and node.node_type != ops.OUTPUT and not ops.op_of(node).changing
     return static
 

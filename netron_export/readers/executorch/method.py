@@ -107,12 +107,6 @@ class _Method:
             node = self.builder.add(self.values.new_name("jump"), "JumpFalse", (), operands=1)
             self.builder.connect(condition, node, 0)
 
-    def _add_inputs(self) -> None:
-        indices = self.plan.numbers(3)
-        for at, index in enumerate(indices):
-            name = self.values.new_name("input" if len(indices) == 1 else f"input_{at}")
-            self.values.write_outputs([index], self.builder.add(name, ops.INPUT, [self.values.type_of(index)]))
-
     def _add_outputs(self) -> None:
         results = [self.values.operand(index) for index in self.plan.numbers(4)]
         for state, new_value in self.values.changed_states():
@@ -126,7 +120,10 @@ class _Method:
         operators, delegates = self.plan.tables(6), self.plan.tables(7)
         if delegates:
             self._count_mentions(steps)
-        self._add_inputs()
+        indices = self.plan.numbers(3)
+        for at, index in enumerate(indices):
+            name = self.values.new_name("input" if len(indices) == 1 else f"input_{at}")
+            self.values.write_outputs([index], self.builder.add(name, ops.INPUT, [self.values.type_of(index)]))
         for kind, step in steps:
             first = step.number(0, "i")
             if kind == Step.KERNEL:

@@ -182,10 +182,6 @@ class _Reader:
             inputs[f"input_{field}"] = value_id
         return _Call({}, [], {})
 
-    def _add_unknown(self, number: int, table: Table) -> None:
-        self.last_unknown = self._add(f"kind_{number}", f"XNNPACK kind {number}", self._guessed_call(table))
-        set_status(self.last_unknown, UNKNOWN_STATUS)
-
     def _add_inputs(self) -> None:
         for value_id, value in self.values.items():
             if value.input_at is not None and not value.buffer:
@@ -210,7 +206,8 @@ class _Reader:
             if number in KINDS:
                 self._add_known(KINDS[number], table, entry.optional(3))
             else:
-                self._add_unknown(number, table)
+                self.last_unknown = self._add(f"kind_{number}", f"XNNPACK kind {number}", self._guessed_call(table))
+                set_status(self.last_unknown, UNKNOWN_STATUS)
         self._add_outputs()
         self.builder.graph.name = self.name
         return self.builder.graph

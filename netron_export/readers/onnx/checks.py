@@ -40,15 +40,11 @@ def _check_attribute(attribute: AttributeProto, owner: str, depth: int) -> None:
         if field.name != own and (field.name in _TELLING_FIELDS or (field.name in ("f", "i", "s") and value)):
             raise damaged(f"the attribute {attribute.name!r} of {owner!r} holds a value that is not of its type")
     if own not in ("f", "i", "s", "ints"):
-        _check_held(attribute, depth)
-
-
-def _check_held(attribute: AttributeProto, depth: int) -> None:
-    sparse_values = [sparse.values for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors)]
-    check_names(*[tensor.name for tensor in (attribute.t, *attribute.tensors, *sparse_values)])
-    bodies = [attribute.g] if attribute.HasField("g") else attribute.graphs
-    for body in bodies:
-        _check_graph(body, depth + 1)
+        sparse_values = [sparse.values for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors)]
+        check_names(*[tensor.name for tensor in (attribute.t, *attribute.tensors, *sparse_values)])
+        bodies = [attribute.g] if attribute.HasField("g") else attribute.graphs
+        for body in bodies:
+            _check_graph(body, depth + 1)
 
 
 def _check_nodes(nodes: Iterable[NodeProto], depth: int) -> None:

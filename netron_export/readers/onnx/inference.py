@@ -83,15 +83,6 @@ def _replace_unknown_operators(graph: GraphProto) -> None:
         node.input[:] = operands
 
 
-def _add_initializers(light: GraphProto, graph: GraphProto) -> None:
-    declared = {value.name for value in graph.input}
-    for tensor in graph.initializer:
-        if elements(tensor.dims) <= weightless.KEPT_ELEMENTS and tensor.data_location != onnx.TensorProto.EXTERNAL:
-            light.initializer.append(tensor)
-        elif tensor.name not in declared:
-            light.input.append(weightless.declaration(tensor))
-
-
 def _with_types(light: ModelProto) -> Any:
     _replace_unknown_operators(light.graph)
     try:
@@ -123,7 +114,12 @@ class Inference:
         light = self._light_model(self.model.opset_import, graph.node, graph.input)
         light.graph.output.extend(graph.output)
         light.graph.value_info.extend(graph.value_info)
-        _add_initializers(light.graph, graph)
+        declared = {value.name for value in graph.input}
+        for tensor in graph.initializer:
+            if elements(tensor.dims) <= weightless.KEPT_ELEMENTS and tensor.data_location != onnx.TensorProto.EXTERNAL:
+                light.graph.initializer.append(tensor)
+            elif tensor.name not in declared:
+                light.graph.input.append(weightless.declaration(tensor))
         return _with_types(light)
 
     def of_function(self, function: FunctionProto, inputs: Iterable[ValueInfoProto]) -> Any:

@@ -24,7 +24,7 @@ from netron_export.readers.builder import Builder, Tensor, TensorType, tensor_ty
 from netron_export.readers.onnx import values
 from netron_export.readers.onnx.checks import check_model, check_names, damaged
 from netron_export.readers.onnx.inference import Inference, value_type
-from netron_export.readers.onnx.store import Tensors, is_centred, stated_width
+from netron_export.readers.onnx.store import Tensors, are_centred, stated_width
 from netron_export.readers.onnx.weightless import onnx
 from netron_export.readers.settings import note_settings
 
@@ -254,7 +254,7 @@ class _Scope:
             packed.shape = dimension(sizes.get("N")), dimension(sizes.get("K"))
         for name, numbers in self._stored_operands(proto, op.zero_points).items():
             holder, port = self.tensors[name]
-            is_centred = False if op.packing else is_centred(numbers, port.precision)
+            is_centred = False if op.packing else are_centred(numbers, port.precision)
             port.constant = Constant(holder.name, holder.node_id, zero=is_centred)
         if op.width_from:
             arrays = self._stored_operands(proto, op.width_from)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _TOO_MANY_FOR_CHANCE = 4
 
 
-def is_centred(zero_points: Any, precision: str) -> bool | None:
+def are_centred(zero_points: Any, precision: str) -> bool | None:
     """Whether zero points make a symmetric scheme. A single unsigned one may lie in the middle by chance."""
     if not precision.startswith("u"):
         return not zero_points.astype("float32").any()
