@@ -13,8 +13,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import netron_export
-from netron_export import options, readers
+from netron_export import readers
 from netron_export.graph.invariants import broken_invariants
+from netron_export.pipeline import options
 from tests.netron.loader import Loader
 
 # Without a compiler NNCF takes its plain PyTorch quantizers, and does not spend minutes building others.
