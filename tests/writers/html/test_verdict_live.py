@@ -130,7 +130,8 @@ def test_chosen_layer_shows_its_samples_against_the_quantizers_range(browser, tw
         expect(page.locator("#chosen")).to_be_hidden()
         page.locator("#verdict .layer", has_text=FAULTY).first.click()
         expect(page.locator("#chosen .histogram")).to_be_in_viewport(ratio=1)
-        assert f"to {largest:.3g}. The quantizer covers" in page.locator("#chosen").text_content()
+        [shown] = re.findall(r"to (\S+)\. The quantizer covers", page.locator("#chosen").text_content())
+        assert largest <= float(shown) <= 1.1 * largest  # two digits, rounded outwards
         assert page.locator("#chosen .covered").bounding_box()["width"] > 20
         box(page, "blocks.1.mlp.act").locator(".node-item").first.click()
         expect(page.locator("#chosen")).to_contain_text("No range to show")
