@@ -9,7 +9,7 @@ import openvino as ov
 import openvino.opset13 as op
 import pytest
 
-from netron_export import diff
+from netron_export import ExportError, diff
 from tests import torch_zoo, zoo
 from tests.conftest import ROOT
 from tests.reports.diff.test_diff import editable, insert_after, reported, scramble
@@ -99,7 +99,11 @@ def test_model_does_not_differ_from_its_file_or_its_export(build, tmp_path, expo
     path = zoo.saved(model, tmp_path)
     assert not diff(model, path)
     path.with_suffix(".bin").unlink()
-    assert not diff(model, path)
+    if build in (zoo.demo_int8, zoo.awkward):  # they have settings among their weights
+        with pytest.raises(ExportError, match=r"not judged: .* has no \.bin"):
+            diff(model, path)
+    else:
+        assert not diff(model, path)
     assert not diff(model, export(model, group="modules"))
     assert not diff(export(model, fold=False, include_fq_params=True), model)
 
