@@ -23,6 +23,13 @@ class NoMatchError(ExportError):
     """A pattern means no layer. Another model of the same folder may still have one."""
 
 
+class NotTwinsError(ExportError):
+    """Two models are not the same one in two precisions."""
+
+    def __init__(self, cause: str, fix: str = "Pass the float model that the second one was quantized from.") -> None:
+        super().__init__(f"the models are not twins: {cause}. {fix}")
+
+
 def first_line(error: BaseException) -> str:
     """Return another library's error as a phrase that fits into one of our messages."""
     lines = str(error).strip().splitlines()

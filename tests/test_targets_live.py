@@ -16,8 +16,8 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
 from netron_export import ExportError, GraphDesc, blame, diff, load, profile, save, summarize
+from netron_export.backends.onnx import files as onnx_files
 from netron_export.cli import main
-from netron_export.running import onnx_files
 from netron_export.support import output
 from tests.graphs import chain
 
@@ -80,7 +80,7 @@ def files():
     ],
 )
 def test_output_is_refused_before_the_work(words, cause, capsys, monkeypatch):
-    monkeypatch.setattr("netron_export.running.runtime_for", None)
+    monkeypatch.setattr("netron_export.backends.load", None)
     before = files()
     assert main(words.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()

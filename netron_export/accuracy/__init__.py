@@ -1,1 +1,4 @@
-"""All that ``blame`` computes. ``run.py`` calls the steps in their order, and gives plain ``Findings``."""
+"""All that ``blame`` computes. ``analysis`` has the steps in order, and each folder is one of them.
+
+The *reference* is the float model, and the *candidate* the one that is judged against it.
+"""

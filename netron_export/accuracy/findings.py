@@ -1,20 +1,17 @@
-"""What ``blame`` found, as plain data for a report to print. Ratios are of signal to noise, in decibels."""
+"""What ``blame`` found, as plain data for a report to print. Decibels are those of the SQNR."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from netron_export.accuracy.estimate import Estimate
-from netron_export.graph.desc import GraphDesc, NodeDesc
+from netron_export.accuracy.metrics.estimate import Estimate
+from netron_export.graph.desc import NodeDesc
 
 FINE_DB = 40
 """An error of one per cent."""
 _TWICE_THE_NOISE_DB = 3
 FLOAT, FALLBACK = "float", "fallback"
 """The models from which a repair can take layers."""
-NODE_FILTER, MODULE_FILTER = "set_filter_function", "filter_fn"
-"""The keywords of the toolkits that take a function."""
 
 
 def figures_part(first_db: float, second_db: float) -> bool:
@@ -22,7 +19,7 @@ def figures_part(first_db: float, second_db: float) -> bool:
 
 
 class Score(NamedTuple):
-    """How close a model's outputs are to the float model's."""
+    """How close a model's outputs are to the reference's."""
 
     value: float
     """In the user's metric. It is NaN where the outputs are."""
@@ -37,7 +34,7 @@ class Figure(NamedTuple):
     name: str
     value: float
     perfect: float
-    """The float model's own value."""
+    """The reference's own value."""
     is_fine: bool
 
 
@@ -67,7 +64,7 @@ class NonFinite(NamedTuple):
 
 
 class Range(NamedTuple):
-    """A static quantizer against the float model's values. They are calibrated values, and enter no export."""
+    """A static quantizer against the reference's values. They are calibrated values, and enter no export."""
 
     low: float
     high: float
@@ -77,38 +74,32 @@ class Range(NamedTuple):
     """Of a few samples, in equal bins from ``samples_low`` to ``samples_high``."""
 
 
-class Setting(NamedTuple):
-    code: str
-    """Empty where the toolkit has none."""
-    remark: str = ""
-
-
 class Cause(NamedTuple):
     name: str
     layers: list[str]
     """The evidence is of the first."""
     evidence: str
-    setting: Setting
+    code: str
+    """The toolkit's setting against it, or nothing if it has none."""
+    remark: str
     alone: float | None
-    """The metric's value for the float model with this fault, at the place of the evidence alone."""
+    """The metric's value for the reference with this fault, at the place of the evidence alone."""
     mended: float | None
     mended_by: str
     """What was done at that place to get ``mended``."""
 
 
-class Blamed(NamedTuple):
+class LayerResult(NamedTuple):
     name: str
-    """In the float model."""
+    """In the reference."""
     toolkit_name: str
     """What the quantizer must be told."""
     node: NodeDesc
-    """In ``Findings.graph``."""
+    """In ``Analysis.graph``."""
     module: str
     status: str
-    own_db: float
+    own_db: float | None
     total_db: float | None
-    range: Range | None = None
-    """Of its input, for the worst layers."""
     label: str = ""
     """What reports call it, where its name does not show its module."""
 
@@ -116,7 +107,7 @@ class Blamed(NamedTuple):
 class Step(NamedTuple):
     """The model with this layer taken from the other model, and all before it."""
 
-    layer: Blamed
+    layer: LayerResult
     score: Score
     bytes: int
     is_measured: bool = True
@@ -137,17 +128,6 @@ class Deployed(NamedTuple):
         return self.figures and self.figures.db.value
 
 
-class Advice(NamedTuple):
-    count: int  # type: ignore[assignment]
-    toolkit: str | None
-    keyword: str
-    """The toolkit's argument for leaving layers out."""
-    caveat: str | None
-    """Why quantizing again will not give the forecast."""
-    left_out: Sequence[str] = ()
-    """The layers that are in float already, and that a new filter must name too."""
-
-
 class Repair(NamedTuple):
     """An order in which to take layers from a more precise model, and what each step gives."""
 
@@ -160,46 +140,16 @@ class Repair(NamedTuple):
     useful_steps: int
     """The count of the steps that do not yet undo the quantization."""
     samples: int
-    advice: Advice
-    ranked: list[Blamed]
+    advised: int
+    caveat: str | None
+    """Why quantizing again will not give the advised model."""
+    ranked: list[LayerResult]
     """The layers of the steps, and then the worst others."""
-    with_first: Callable[[int], Any]
-    """Returns the model with so many of the ranked layers taken."""
 
 
-class Bought(NamedTuple):
+class SizedModel(NamedTuple):
     """The best model within a size."""
 
     model: Any
-    count: int  # type: ignore[assignment]
+    layers: int
     bytes: int
-
-
-class Findings(NamedTuple):
-    graph: GraphDesc
-    causes: list[Cause]
-    """The most harmful comes first."""
-    layers: list[Blamed]
-    """The worst comes first."""
-    output_db: float
-    metric: Figure
-    written: Figures
-    output_names: list[str]
-    sample_names: list[str]
-    own_noise_db: float | None
-    """How near two runs of the float model are, if they differ enough to matter."""
-    is_same_model: bool
-    """No layer was quantized anew, and the outputs are equal."""
-    is_reference_quantized: bool
-    of_logits: Mapping[str, Estimate]
-    """``kl`` and ``top1``, where the output is a language model's."""
-    outputs: list[tuple[str, Estimate]]
-    left_out: list[tuple[str, str]]
-    deployed: Deployed
-    non_finite: NonFinite | None
-    samples: int
-    bytes: int
-    repair: Repair
-    repair_by_size: Callable[[], Repair]
-    """It is measured on the first call."""
-    within: Callable[[int], Bought]

@@ -11,12 +11,13 @@ from types import ModuleType
 from typing import Any
 
 import netron_export
+from netron_export import backends
 from netron_export.display.document import Document
 from netron_export.display.render import as_text
 from netron_export.errors import ExportError, first_line
 from netron_export.pipeline.targets import check_model, files_read
 from netron_export.readers.folders import model_file
-from netron_export.reports.blame.report import Blame, bought, checked_count
+from netron_export.reports.blame.report import Blame, checked_count, sized_model
 from netron_export.reports.summary.precision_map import precision_maps
 from netron_export.support.sizes import bytes_in
 from netron_export.support.text import counted, size_text, visible
@@ -72,14 +73,12 @@ def metric_named(name: str) -> Any:
 
 def write_repaired(report: Blame, args: Namespace) -> list[str]:
     """Return the lines that show where a size was spent."""
-    from netron_export.running.saving import save_model
-
     if args.size is None:
         model, spent = report.repaired(args.count), ""
     else:
-        model, count, size = bought(report, args.size)
+        model, count, size = sized_model(report, args.size)
         spent = f", with {counted(count, 'layer')} repaired and {size_text(size)} of weights"
-    save_model(model, Path(args.repaired))
+    backends.load(model).save(Path(args.repaired))
     print(f"wrote {visible(args.repaired)}{spent}", file=sys.stderr)
     if args.format != "text" or (args.size is None and args.fallback is None):
         return []

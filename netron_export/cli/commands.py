@@ -101,7 +101,8 @@ def _printed(report: Report, args: Namespace) -> list[str]:
 
 
 def _ignored_scopes(args: Namespace) -> Iterator[str]:
-    from netron_export.reports.summary.ignored import ignorable_names, ignored_scope_code
+    from netron_export.reports.summary.ignored import ignorable_names
+    from netron_export.toolkits.base import ignored_scope_code
 
     def code(model: object) -> list[str]:
         return [ignored_scope_code(ignorable_names(analysed(readers.read(model)), args.ignored_scope))]

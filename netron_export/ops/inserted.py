@@ -14,7 +14,10 @@ _OUTPUT_SCALES = "_output_quantized_cast", "_quant_scales_mul", "_quant_output_s
 _OTHERS = "nncf_", "pre_hook__", "post_hook__", "/fq_input", "/fq_output", "/fq_weights", "/awq_mul"
 # Its adapters have counters for names, and are known by their weights.
 _ADAPTER_WEIGHTS = "_lora_A", "_lora_B"
-_APPENDED = re.compile(r"(?:_MatMul)?_quant$|_Q[248]$|_Bnb4$|_compressed_matmul$")
+N_BITS = "_Q[248]"
+"""What ONNX Runtime's MatMulNBitsQuantizer appends to the name of a layer, and of its weight."""
+_APPENDED = re.compile(f"(?:(?:_MatMul)?_quant|{N_BITS}|_Bnb4|_compressed_matmul)$")
+_APPENDED_TO_WEIGHT = re.compile(f"(?:(?:_Transposed)?_quantized|{N_BITS})$")
 
 
 def scales_input(node: NodeDesc) -> bool:
@@ -38,3 +41,12 @@ def is_inserted(node: NodeDesc) -> bool:
 def float_name(name: str) -> str:
     """Return a layer's name without what ONNX Runtime or NNCF appended when it replaced the operator."""
     return _APPENDED.sub("", name)
+
+
+def float_weight_name(name: str) -> str:
+    return _APPENDED_TO_WEIGHT.sub("", name)
+
+
+def unfused_name(name: str) -> str:
+    """Return the name of the MatMul that ``quant_pre_process`` made a Gemm of."""
+    return name.partition("/MatMulAddFusion")[0]

@@ -28,9 +28,11 @@ def _data_by_model(models: list[str], data: Any) -> dict[str, Any]:
 
 
 def _blame_of_pair(original: Any, quantized: Any, data: Any, metric: object, fallback: Any) -> Blame:
-    from netron_export.accuracy.run import find_blame
+    from netron_export.accuracy.analysis import Analysis
 
-    return Blame(find_blame(original, quantized, data, metric, fallback))
+    analysis = Analysis(original, quantized, data, metric, fallback)
+    _ = analysis.layers, analysis.fallback  # these refuse models that are no twins
+    return Blame(analysis)
 
 
 def _fallback_for(name: str, plain: Models[Any], fallbacks: Models[Any] | None) -> Any:

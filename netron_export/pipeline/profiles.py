@@ -60,7 +60,7 @@ def _completed(kernels: GraphDesc, source: GraphDesc) -> GraphDesc:
 
 
 def profiles_of(sources: Sequence[Any], data: Any) -> list[GraphDesc]:
-    from netron_export.running.profiling import time_in_turns
+    from netron_export.backends.profiling import time_in_turns
 
     singles = []
     for models in map(models_of, sources):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from netron_export import writers
+from netron_export.backends import side_file_for
 from netron_export.errors import ExportError
 from netron_export.readers.files import SUFFIXES, method_file
 from netron_export.readers.folders import kind_of_file, models_of
@@ -42,7 +43,7 @@ def files_read(*sources: Any, data: Any = None) -> list[Path]:
                 files.append(method_file(Path(model)))
     for samples in data.values() if isinstance(data, dict) else [data]:
         if isinstance(samples, str | os.PathLike):
-            from netron_export.running.sample_files import sample_files
+            from netron_export.samples.files import sample_files
 
             files += sample_files(samples)
     return [file if str(file) == "-" else file.absolute() for file in files]
@@ -56,7 +57,7 @@ def _side_files(model: Path) -> list[Path]:
     if suffix != ".onnx":
         return [model.with_suffix(".bin")] if suffix == ".xml" else []
     try:
-        from netron_export.running.onnx_files import weight_files
+        from netron_export.backends.onnx.files import weight_files
 
         return weight_files(model)
     except ExportError:
@@ -120,8 +121,6 @@ def _is_side_file_of(side: Path, model: Path) -> bool:
 
 def check_model(target: Path, like: Path, inputs: Sequence[Path], pictures: Iterable[str] = ()) -> None:
     """Refuse a name for a new model of the same kind as ``like``. ``pictures`` are the same command's other outputs."""
-    from netron_export.running.saving import side_file_for
-
     suffix = like.suffix.lower()
     if target.suffix.lower() != suffix:
         raise ExportError(f"{target}: the new model is of the same kind as {like.name}. End its name in {suffix}.")

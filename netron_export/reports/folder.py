@@ -84,7 +84,7 @@ class FolderBlame(_ByModel, Blame):
 
     @property
     def layers(self) -> list[dict[str, Any]]:
-        return sorted(self._joined("layers"), key=lambda layer: layer["own_db"])
+        return sorted(self._joined("layers"), key=lambda layer: (layer["own_db"] is None, layer["own_db"]))
 
     @property
     def causes(self) -> list[dict[str, Any]]:

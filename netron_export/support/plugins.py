@@ -1,4 +1,4 @@
-"""Readers and writers that other packages add through entry points."""
+"""Readers, writers, backends and toolkits that other packages add through entry points."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from netron_export.errors import ExportError, first_line
 
 READERS, WRITERS = "netron_export.readers", "netron_export.writers"
+BACKENDS, TOOLKITS = "netron_export.backends", "netron_export.toolkits"
 
 
 def names(group: str) -> list[str]:
@@ -17,12 +18,12 @@ def names(group: str) -> list[str]:
     return sorted(entry_points(group=group).names)
 
 
-def load(group: str, name: str) -> Callable[[Any], Any]:
+def load(group: str, name: str) -> Callable[..., Any]:
     from importlib.metadata import entry_points
 
     entry = entry_points(group=group)[name]
     try:
-        function: Callable[[Any], Any] = entry.load()
+        function: Callable[..., Any] = entry.load()
     except Exception as error:
         raise ExportError(
             f"the plug-in {entry.value} failed to load ({first_line(error)}). Repair or uninstall it."

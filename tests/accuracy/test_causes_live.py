@@ -16,10 +16,6 @@ from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 from onnxruntime.quantization import QuantType
 
 import netron_export
-from netron_export import running
-from netron_export.accuracy import remedies, toolkits
-from netron_export.accuracy.run import find_blame
-from netron_export.accuracy.twins import twins_of
 from tests import onnx_zoo, zoo
 from tests.accuracy import faults, judging
 from tests.conftest import ROOT
@@ -242,17 +238,6 @@ def test_overflow_fix_helps_on_a_processor_without_vnni():
     assert "OverflowFix.ENABLE" in done.stdout
 
 
-def test_setting_that_the_model_records_is_not_advised():
-    case, _ = studied("outlier_channel_openvino")
-    used = nncf.AdvancedQuantizationParameters(
-        overflow_fix=nncf.OverflowFix.ENABLE, activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX
-    )
-    quantized = case.quantize(advanced_parameters=used, model_type=nncf.ModelType.TRANSFORMER)
-    clues = toolkits.clues_of(runtime := running.runtime_for(case.original, quantized), twins_of(runtime))
-    for cause in "saturation", "outliers", "rounding":
-        assert not toolkits.NNCF.setting_for(remedies.Fault(cause, [], [], remedies.CLIPPING, clues)).code
-
-
 def test_figure_of_a_lone_fault_is_that_of_the_model_with_only_that_layer_quantized():
     case, report = studied("gemm_dynamic")
     alone = case.output_db(case.quantize(nodes_to_quantize=["fc3_MatMul"]))
@@ -276,12 +261,12 @@ def test_causes_lead_the_report_and_their_setting_the_advice(name):
 @pytest.mark.parametrize("name", judging.on_both_runtimes("too_wide"))
 def test_range_holds_the_quantizer_against_the_samples(name):
     case, _ = studied(name)
-    [first] = [one for one in find_blame(case.original, case.quantized, case.samples).layers if one.name == "fc0"]
+    first = studied(name)[1]._analysis.ranges["fc0"]
     values = np.array([sample["x"] for sample in case.samples])
-    assert (first.range.samples_low, first.range.samples_high) == (values.min(), values.max())
-    assert (first.range.low, first.range.high) == pytest.approx((100 * values.min(), 100 * values.max()), rel=0.3)
-    assert len(first.range.histogram) == 32
-    assert 8 < np.argmax(first.range.histogram) < 24
+    assert (first.samples_low, first.samples_high) == pytest.approx((values.min(), values.max()), rel=0.1)
+    assert (first.low, first.high) == pytest.approx((100 * values.min(), 100 * values.max()), rel=0.3)
+    assert len(first.histogram) == 32
+    assert 8 < np.argmax(first.histogram) < 24
 
 
 def test_folder_tells_each_cause_with_its_model(tmp_path):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from netron_export.accuracy.estimate import EXACT_DB, Estimate
-from netron_export.accuracy.findings import Blamed, Cause
+from netron_export.accuracy.findings import Cause, LayerResult
+from netron_export.accuracy.metrics.estimate import EXACT_DB, Estimate
 from netron_export.display import labels, metrics
 from netron_export.graph.desc import NodeDesc
 
@@ -43,7 +43,7 @@ def estimate_text(metric: str, estimate: Estimate) -> str:
     return f"{text} ± {margin:.2g}" if metric not in ("top1", "cosine") else f"{text} ± {value_text(metric, margin)}"
 
 
-def layer_label(layer: Blamed) -> str:
+def layer_label(layer: LayerResult) -> str:
     return layer.label or labels.module_name(NodeDesc("", layer.name, ""))
 
 
@@ -57,4 +57,4 @@ def evidence_text(cause: Cause, metric: str) -> str:
 
 
 def setting_text(cause: Cause) -> str:
-    return cause.setting.code or cause.setting.remark
+    return cause.code or cause.remark

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from netron_export.accuracy.findings import Findings, OutputFigure
+from netron_export.accuracy.findings import OutputFigure
 from netron_export.display.document import (
     Part,
     Table,
@@ -14,6 +14,9 @@ from netron_export.display.document import (
 from netron_export.reports.blame.figures import db_text, value_text
 from netron_export.reports.gate import Coverage, Gap
 from netron_export.support.text import counted
+
+if TYPE_CHECKING:
+    from netron_export.accuracy.analysis import Analysis
 
 _LISTED = 10
 _CHOOSE = "Use the metric db or a function of your own, or name the outputs that matter with --judge"
@@ -66,11 +69,11 @@ def _too_few(figure: OutputFigure, metric: str, threshold: float) -> Gap | None:
     return Gap(figure.name, reason, f"With results like these, that takes {needed:,}")
 
 
-def _failure(findings: Findings, figure: OutputFigure, way: str, threshold: float) -> str:
-    estimate, metric = figure.estimate, findings.metric.name
+def _failure(analysis: Analysis, figure: OutputFigure, way: str, threshold: float) -> str:
+    estimate, metric = figure.estimate, analysis.metric.name
     if estimate is None or figure.is_index or not estimate.is_worse_than(threshold):
         return ""
-    worst = f"{findings.sample_names[estimate.worst_sample]} has {value_text(metric, estimate.worst_value)}"
+    worst = f"{analysis.sample_names[estimate.worst_sample]} has {value_text(metric, estimate.worst_value)}"
     return f"{metric} is {estimate.value:.6g} for {figure.name} {way}, and the limit {threshold:g}; {worst}"
 
 
@@ -81,23 +84,23 @@ def _doubt(figure: OutputFigure, threshold: float) -> Gap | None:
     return Gap(figure.name, figure.doubt, "Use top1, or leave it out with --judge" if figure.is_index else _CHOOSE)
 
 
-def _no_reference(findings: Findings, may_be_same: bool) -> Gap | None:
-    if findings.non_finite and findings.non_finite.model == "original":
-        reason = f"the float model itself gives NaN or infinity, first in {findings.non_finite.name}"
+def _no_reference(analysis: Analysis, may_be_same: bool) -> Gap | None:
+    if analysis.non_finite and analysis.non_finite.model == "original":
+        reason = f"the float model itself gives NaN or infinity, first in {analysis.non_finite.name}"
         return Gap("", reason, "Mend the float model or the samples")
-    if findings.is_same_model and (findings.is_reference_quantized or not may_be_same):
+    if analysis.is_same_model and (analysis.is_reference_quantized or not may_be_same):
         return Gap("", "both models compute the same, and no layer was quantized", "Pass the float model and its twin")
     return None
 
 
-def judged(findings: Findings, threshold: float, outputs: Sequence[str], may_be_same: bool) -> Gate:
+def judged(analysis: Analysis, threshold: float, outputs: Sequence[str], may_be_same: bool) -> Gate:
     """``outputs`` are those that the user asks about, or none for all. A folder may leave some models in float."""
-    gate, metric, deployed = Gate(threshold), findings.metric.name, findings.deployed
+    gate, metric, deployed = Gate(threshold), analysis.metric.name, analysis.deployed
     gaps = gate.coverage.not_judged
-    if gap := _no_reference(findings, may_be_same):
+    if gap := _no_reference(analysis, may_be_same):
         gaps.append(gap)
         return gate
-    ways = {"as written": findings.written}
+    ways = {"as written": analysis.written}
     if deployed.figures is None:
         gate.failures.append(f"with its defaults, {deployed.runtime} cannot run the model on this processor")
     else:
@@ -109,13 +112,13 @@ def judged(findings: Findings, threshold: float, outputs: Sequence[str], may_be_
             by_name.setdefault(figure.name, []).append((way, figure))
     for name, of_ways in by_name.items():
         number = of_ways[0][1].output
-        if outputs and number is not None and findings.output_names[number] not in outputs:
+        if outputs and number is not None and analysis.output_names[number] not in outputs:
             gaps.append(Gap(name, "--judge does not name it", is_asked=False))
             continue
-        failures = [text for way, figure in of_ways if (text := _failure(findings, figure, way, threshold))]
+        failures = [text for way, figure in of_ways if (text := _failure(analysis, figure, way, threshold))]
         doubts = [gap for _, one in of_ways if (gap := _doubt(one, threshold) or _too_few(one, metric, threshold))]
-        if failures and findings.own_noise_db is not None:
-            reason = f"the float model differs from itself, with {db_text(findings.own_noise_db)} between two runs"
+        if failures and analysis.own_noise_db is not None:
+            reason = f"the float model differs from itself, with {db_text(analysis.own_noise_db)} between two runs"
             gaps.append(Gap(name, reason, "Make its random numbers an input, or turn them off"))
         elif failures:
             gate.failures.append(failures[0])

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
-from netron_export.accuracy.findings import FALLBACK, Blamed, Findings, Repair, Step, figures_part
+from netron_export.accuracy.findings import FALLBACK, LayerResult, Range, Repair, Step, figures_part
 from netron_export.display.document import (
     Block,
     Card,
@@ -26,10 +27,9 @@ from netron_export.display.document import (
 from netron_export.display.key import DECIBELS
 from netron_export.reports.blame.advice import (
     Spelling,
-    code_for,
     deployed_advice,
+    exclusion_code,
     layer_advice,
-    toolkit_names,
     unmeasured_layers,
 )
 from netron_export.reports.blame.figures import (
@@ -44,6 +44,9 @@ from netron_export.reports.blame.figures import (
 from netron_export.reports.blame.gate import Gate
 from netron_export.support.text import counted, size_text
 
+if TYPE_CHECKING:
+    from netron_export.accuracy.analysis import Analysis
+
 _LISTED = 10
 _SHOWN_SHARE = 0.8  # of the loss before a step, which is a gain of about 1 dB
 _CURVE_ROWS, _LONGEST_BAR = 14, 24
@@ -54,29 +57,29 @@ _MEANINGS = {
 }
 
 
-def _headline(findings: Findings) -> str:
-    figure = f"The output has {named_value(findings.metric.name, findings.metric.value)}"
-    deployed = findings.deployed
-    if deployed.db is not None and figures_part(findings.output_db, deployed.db):
+def _headline(analysis: Analysis) -> str:
+    figure = f"The output has {named_value(analysis.metric.name, analysis.metric.value)}"
+    deployed = analysis.deployed
+    if deployed.db is not None and figures_part(analysis.output_db, deployed.db):
         figure += f", and {db_text(deployed.db)} as {deployed.runtime} runs it here"
-    names = [cause.name for cause in findings.causes]
+    names = [cause.name for cause in analysis.causes]
     if not names:
         return figure
     return f"{figure}. {'Cause' if len(names) == 1 else 'Causes'}: {', '.join(names)}"
 
 
-def _link(layer: Blamed) -> Cell:
+def _link(layer: LayerResult) -> Cell:
     return Cell(layer_label(layer), layer=layer.node.name)
 
 
-def _causes(findings: Findings) -> Part:
-    links = {node.name: Cell(node.name, layer=node.name) for node in findings.graph.nodes}
-    links |= {layer.name: _link(layer) for layer in findings.layers}
+def _causes(analysis: Analysis) -> Part:
+    links = {node.name: Cell(node.name, layer=node.name) for node in analysis.graph.nodes}
+    links |= {layer.name: _link(layer) for layer in analysis.layers}
     entries = []
-    for cause in findings.causes:
-        code, remark = cause.setting.code, cause.setting.remark
+    for cause in analysis.causes:
+        code, remark = cause.code, cause.remark
         blocks: list[Block] = [
-            Text(evidence_text(cause, findings.metric.name)),
+            Text(evidence_text(cause, analysis.metric.name)),
             Names("In", [links.get(name, Cell(name)) for name in cause.layers]),
             Code(code.split("\n"), "Setting:") if code else Text(f"Setting: {remark}"),
         ]
@@ -86,38 +89,38 @@ def _causes(findings: Findings) -> Part:
     return Part("Causes", entries)
 
 
-def _output(findings: Findings) -> Part:
-    written, deployed, metric = findings.written, findings.deployed, findings.metric.name
-    figure = estimate_text("db", written.db) if findings.outputs else db_text(findings.output_db)
-    rows = [["signal to noise", f"{figure} on {counted(findings.samples, 'sample')}"]]
-    if len(findings.outputs) > 1:
-        worst_first = sorted(findings.outputs, key=lambda output: output[1].value)
+def _output(analysis: Analysis) -> Part:
+    written, deployed, metric = analysis.written, analysis.deployed, analysis.metric.name
+    figure = estimate_text("db", written.db) if analysis.outputs else db_text(analysis.output_db)
+    rows = [["signal to noise", f"{figure} on {counted(analysis.samples, 'sample')}"]]
+    if len(analysis.outputs) > 1:
+        worst_first = sorted(analysis.outputs, key=lambda output: output[1].value)
         rows += [[f"  {name}", estimate_text("db", estimate)] for name, estimate in worst_first[:_LISTED]]
-    for name, estimate in {metric: written.value, **findings.of_logits}.items():
+    for name, estimate in {metric: written.value, **analysis.of_logits}.items():
         if name != "db":
             rows.append([_MEANINGS.get(name, name), estimate_text(name, estimate)])
     figure = "does not run" if deployed.figures is None else estimate_text("db", deployed.figures.db)
     if deployed.figures and metric != "db":
         figure += f", {metric} {estimate_text(metric, deployed.figures.value)}"
     rows.append([f"as {deployed.runtime} runs it here", figure])
-    if findings.samples > 1 and written.value.worst_mean != written.value.perfect:
-        name = findings.sample_names[written.value.worst_sample]
+    if analysis.samples > 1 and written.value.worst_mean != written.value.perfect:
+        name = analysis.sample_names[written.value.worst_sample]
         rows.append(["worst sample", f"{named_value(metric, written.value.worst_value)}, {name}"])
-    if findings.non_finite:
+    if analysis.non_finite:
         rows.append(
-            ["NaN or infinity", f"first in {findings.non_finite.name} of the {findings.non_finite.model} model"]
+            ["NaN or infinity", f"first in {analysis.non_finite.name} of the {analysis.non_finite.model} model"]
         )
-    rows += [["not compared", f"{name}: {reason}"] for name, reason in findings.left_out[:_LISTED]]
-    if inner := unmeasured_layers(findings):
+    rows += [["not compared", f"{name}: {reason}"] for name, reason in analysis.left_out[:_LISTED]]
+    if inner := unmeasured_layers(analysis):
         rows.append(["not measured", f"{counted(inner, 'layer')} inside loops or branches"])
     return Part("Output", [Table(rows), OnPage([Text(DECIBELS, is_aside=True)])])
 
 
-def _worst_layers(findings: Findings) -> Part:
+def _worst_layers(analysis: Analysis) -> Part:
     rows: list[Row] = []
-    for layer in findings.layers[:_LISTED]:
+    for layer in analysis.layers[:_LISTED]:
         rows.append([db_text(layer.own_db), db_text(layer.total_db), layer.status, _link(layer)])
-    title = f"Worst of {counted(len(findings.layers), 'quantized operation')}"
+    title = f"Worst of {counted(len(analysis.layers), 'quantized operation')}"
     return Part(title, [Table(rows, ("own", "total", "status", "layer"))], is_detail=True)
 
 
@@ -125,9 +128,9 @@ def _source(repair: Repair) -> str:
     return "from the fallback" if repair.source == FALLBACK else "in float"
 
 
-def _curve(findings: Findings, steps: list[Step]) -> Curve | None:
+def _curve(analysis: Analysis, steps: list[Step]) -> Curve | None:
     """Return the plot of the measured steps at which the output is a number. The first step is the model as it is."""
-    repair, metric = findings.repair, findings.metric.name
+    repair, metric = analysis.repair, analysis.metric.name
     lowest = NO_NUMBER_DB if metric == "db" else -math.inf
     points = []
     for count, (layer, score, size, is_measured) in enumerate(steps):
@@ -137,17 +140,17 @@ def _curve(findings: Findings, steps: list[Step]) -> Curve | None:
         x, x_text, other = (size, weights, layers) if repair.is_by_size else (count, layers, weights)
         remark = f"{other}, up to {layer_label(layer)}" if count else f"{other}, as it is"
         points.append(
-            Point(x, score.value, x_text, value_text(metric, score.value), remark, count == repair.advice.count > 0)
+            Point(x, score.value, x_text, value_text(metric, score.value), remark, count == repair.advised > 0)
         )
     x_title = f"weights, with layers {_source(repair)}" if repair.is_by_size else f"layers {_source(repair)}"
     y_title = "output, more is better" if metric == "db" else _MEANINGS.get(metric, metric)
     return Curve(x_title, y_title, points) if len(points) > 1 else None
 
 
-def _by_count(findings: Findings, steps: list[Step]) -> Table:
+def _by_count(analysis: Analysis, steps: list[Step]) -> Table:
     """Return a row for each step. Of a long run of steps that all give the same, the first few stand for the rest."""
-    repair, metric = findings.repair, findings.metric.name
-    steps = steps[: 1 + max(min(_LISTED, repair.useful_steps), repair.advice.count)]
+    repair, metric = analysis.repair, analysis.metric.name
+    steps = steps[: 1 + max(min(_LISTED, repair.useful_steps), repair.advised)]
     rows = []
     for count, (layer, score, size, _) in enumerate(steps):
         if count <= _LISTED or count == len(steps) - 1 or score.loss < _SHOWN_SHARE * steps[count - 1].score.loss:
@@ -155,12 +158,12 @@ def _by_count(findings: Findings, steps: list[Step]) -> Table:
                 [str(count), value_text(metric, score.value), size_text(size), layer_label(layer) if count else ""]
             )
     header = "count", "output" if metric == "db" else metric, "weights", "with this layer in float too"
-    return Table(rows if len(rows) > 1 else [], header, plot=_curve(findings, steps))
+    return Table(rows if len(rows) > 1 else [], header, plot=_curve(analysis, steps))
 
 
-def _by_size(findings: Findings, steps: list[Step]) -> Table:
+def _by_size(analysis: Analysis, steps: list[Step]) -> Table:
     """Return a row for some of the measured steps, with a bar for the error."""
-    advised, metric = findings.repair.advice.count, findings.metric.name
+    advised, metric = analysis.repair.advised, analysis.metric.name
     counts = [count for count, step in enumerate(steps) if count and step.is_measured]
     if len(counts) > _CURVE_ROWS:  # more of them at the start, where the curve bends
         places = [round((row / (_CURVE_ROWS - 1)) ** 1.5 * (len(counts) - 1)) for row in range(_CURVE_ROWS)]
@@ -173,42 +176,42 @@ def _by_size(findings: Findings, steps: list[Step]) -> Table:
         mark = "  advised" if count == advised > 0 else ""
         rows.append([size_text(size), str(count), value_text(metric, score.value), bar + mark])
     header = "weights", "layers", "output" if metric == "db" else metric, "error"
-    return Table(rows if len(rows) > 1 else [], header, plot=_curve(findings, steps))
+    return Table(rows if len(rows) > 1 else [], header, plot=_curve(analysis, steps))
 
 
-def _repair(findings: Findings) -> Part:
-    repair = findings.repair
+def _repair(analysis: Analysis) -> Part:
+    repair = analysis.repair
     if not repair.steps:
         return Part("")
-    steps = [Step(repair.steps[0].layer, repair.unrepaired, findings.bytes), *repair.steps]
+    steps = [Step(repair.steps[0].layer, repair.unrepaired, analysis.bytes), *repair.steps]
     if repair.is_by_size:
-        title, table = f"Size against accuracy, with layers {_source(repair)}", _by_size(findings, steps)
+        title, table = f"Size against accuracy, with layers {_source(repair)}", _by_size(analysis, steps)
     else:
-        title, table = "Repair", _by_count(findings, steps)
-    if repair.samples != findings.samples:
+        title, table = "Repair", _by_count(analysis, steps)
+    if repair.samples != analysis.samples:
         title += f", judged on {counted(repair.samples, 'sample')}"
-    advised = [_link(step.layer) for step in repair.steps[: repair.advice.count]]
+    advised = [_link(step.layer) for step in repair.steps[: repair.advised]]
     return Part(title, [table, OnPage([Names("Advised:", advised)])])
 
 
-def _advice(findings: Findings, gist: list[Text], rest: list[Text]) -> Part:
+def _advice(analysis: Analysis, gist: list[Text], rest: list[Text]) -> Part:
     """Return what to do. The page has the settings with their causes, and the gist at its top."""
     settings: list[Block] = []
-    for cause in findings.causes:
-        if cause.setting.code:  # it was not tried, so it comes without a figure
-            settings.append(Code(cause.setting.code.split("\n"), f"Against {cause.name}:"))
-            if cause.setting.remark:
-                settings.append(Text(cause.setting.remark))
+    for cause in analysis.causes:
+        if cause.code:  # it was not tried, so it comes without a figure
+            settings.append(Code(cause.code.split("\n"), f"Against {cause.name}:"))
+            if cause.remark:
+                settings.append(Text(cause.remark))
     blocks: list[Block] = [InPrint([*settings, *gist]), *rest]
-    repair = findings.repair
+    repair = analysis.repair
     # A quantizer that is told to leave layers out leaves them in float, which is not the fallback's model.
-    if repair.advice.count and repair.source != FALLBACK and not repair.is_by_size:
-        code = code_for(repair.advice, toolkit_names(findings, repair.advice.count))
+    if repair.advised and repair.source != FALLBACK and not repair.is_by_size:
+        code = exclusion_code(analysis, repair.advised)
         blocks.append(OnPage([Code(code.split("\n"))]))
     return Part("Advice", blocks)
 
 
-def _why_no_range(layer: Blamed) -> str:
+def _why_no_range(layer: LayerResult) -> str:
     status = layer.node.status
     if status and status.is_dynamic:
         return "No range to show: its input is quantized dynamically, with a new range in each run."
@@ -217,8 +220,8 @@ def _why_no_range(layer: Blamed) -> str:
     return "No range was recorded for its input. That is done for the static quantizers of the worst layers."
 
 
-def _card(layer: Blamed) -> Card:
-    label, span = layer_label(layer), layer.range
+def _card(layer: LayerResult, span: Range | None) -> Card:
+    label = layer_label(layer)
     figures = f"{layer.status}, own {db_text(layer.own_db)}, total {db_text(layer.total_db)}"
     if span is None or not all(map(math.isfinite, span[:4])):
         return Card(label, figures, _why_no_range(layer))
@@ -229,17 +232,18 @@ def _card(layer: Blamed) -> Card:
     return Card(label, figures, remark, Histogram(*span))
 
 
-def document_of(findings: Findings, spelling: Spelling, gate: Gate | None) -> Document:
-    first, *rest = map(Text, layer_advice(findings, spelling))
-    gist = [*map(Text, deployed_advice(findings)), first]
+def document_of(analysis: Analysis, spelling: Spelling, gate: Gate | None) -> Document:
+    first, *rest = map(Text, layer_advice(analysis, spelling))
+    gist = [*map(Text, deployed_advice(analysis)), first]
     parts = [
         gate.part() if gate else Part(""),
         Part("", [OnPage(gist)]),
-        _causes(findings),
-        _output(findings),
-        _worst_layers(findings),
-        _repair(findings),
-        _advice(findings, gist, rest),
+        _causes(analysis),
+        _output(analysis),
+        _worst_layers(analysis),
+        _repair(analysis),
+        _advice(analysis, gist, rest),
     ]
-    cards = {layer.node.name: _card(layer) for layer in reversed(findings.layers)}
-    return Document(parts, _headline(findings), cards)
+    ranges = analysis.ranges
+    cards = {layer.node.name: _card(layer, ranges.get(layer.node.name)) for layer in reversed(analysis.layers)}
+    return Document(parts, _headline(analysis), cards)

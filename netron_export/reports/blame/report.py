@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from netron_export.accuracy.findings import Bought, Findings
+from netron_export.accuracy.findings import SizedModel
 from netron_export.display import metrics
 from netron_export.display.document import (
     Document,
@@ -15,12 +15,15 @@ from netron_export.display.document import (
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.reports.base import Report
-from netron_export.reports.blame.advice import IN_A_SHELL, IN_PYTHON, Spelling, code_for, toolkit_names
+from netron_export.reports.blame.advice import IN_A_SHELL, IN_PYTHON, Spelling, exclusion_code, toolkit_names
 from netron_export.reports.blame.figures import evidence_text, setting_text
 from netron_export.reports.blame.gate import Gate, judged
 from netron_export.reports.blame.layout import document_of
 from netron_export.reports.gate import Gap
 from netron_export.support.sizes import bytes_in
+
+if TYPE_CHECKING:
+    from netron_export.accuracy.analysis import Analysis
 
 
 def checked_count(count: object) -> int:
@@ -46,15 +49,15 @@ class Blame(Report):
     (True, 2)
     """
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
         self._spelling: Spelling = IN_PYTHON
         self._gate: Gate | None = None
         self._gaps: list[Gap] = []
         """The models of its folders that were not measured."""
 
     def _value(self, value: float | None) -> float | None:
-        return _rounded(value) if self._findings.metric.name == "db" or value is None else _number(value)
+        return _rounded(value) if self._analysis.metric.name == "db" or value is None else _number(value)
 
     @property
     def causes(self) -> list[dict[str, Any]]:
@@ -63,10 +66,10 @@ class Blame(Report):
             {
                 "cause": cause.name,
                 "layers": list(cause.layers),
-                "evidence": evidence_text(cause, self._findings.metric.name),
+                "evidence": evidence_text(cause, self._analysis.metric.name),
                 "setting": setting_text(cause),
             }
-            for cause in self._findings.causes
+            for cause in self._analysis.causes
         ]
 
     @property
@@ -81,7 +84,7 @@ class Blame(Report):
                 "own_db": _rounded(layer.own_db),
                 "total_db": _rounded(layer.total_db),
             }
-            for layer in self._findings.layers
+            for layer in self._analysis.layers
         ]
 
     @property
@@ -99,12 +102,12 @@ class Blame(Report):
                 "bytes": step.bytes,
                 "measured": step.is_measured,
             }
-            for step in self._findings.repair.steps
+            for step in self._analysis.repair.steps
         ]
 
     def names(self, count: int) -> list[str]:
         """Return the first ``count`` layers of the repair, as the toolkit calls them. Then come the worst others."""
-        return toolkit_names(self._findings, checked_count(count))
+        return toolkit_names(self._analysis, checked_count(count))
 
     def ignored_scope(self, count: int) -> Any:
         """Return an ``nncf.IgnoredScope`` of ``names(count)``."""
@@ -118,76 +121,75 @@ class Blame(Report):
         if size is not None and count is not None:
             raise ExportError("both a count and a size are given. Give one of them.")
         if size is not None:
-            return bought(self, size).model
-        repair = self._findings.repair
-        return repair.with_first(repair.advice.count if count is None else checked_count(count))
+            return sized_model(self, size).model
+        repair = self._analysis.repair
+        return self._analysis.repairs.with_first(repair, repair.advised if count is None else checked_count(count))
 
     def to_graph(self) -> GraphDesc:
         """Return the quantized model with each layer's own error on it: the picture, without the verdict."""
-        dbs = {id(layer.node): layer.own_db for layer in self._findings.layers}
-        return metrics.with_numbers(self._findings.graph, metrics.OWN_ERROR, dbs)
+        dbs = {id(layer.node): layer.own_db for layer in self._analysis.layers if layer.own_db is not None}
+        return metrics.with_numbers(self._analysis.graph, metrics.OWN_ERROR, dbs)
 
     def _picture(self) -> Any:
         return self.to_graph()
 
     def to_dict(self) -> dict[str, Any]:
         """Return what ``to_json`` prints."""
-        findings, advice = self._findings, self._findings.repair.advice
-        written, deployed = findings.written.value, findings.deployed.figures and findings.deployed.figures.value
+        analysis, repair = self._analysis, self._analysis.repair
+        written, deployed = analysis.written.value, analysis.deployed.figures and analysis.deployed.figures.value
         return {
             **(self._gate.to_dict() if self._gate else {}),
             "causes": self.causes,
-            "metric": {"name": findings.metric.name, "value": self._value(findings.metric.value)},
+            "metric": {"name": analysis.metric.name, "value": self._value(analysis.metric.value)},
             "margin": self._value(written.margin),
             "worst_sample": {
-                "name": findings.sample_names[written.worst_sample],
+                "name": analysis.sample_names[written.worst_sample],
                 "value": self._value(written.worst_value),
             },
-            **{name: _number(estimate.value) for name, estimate in findings.of_logits.items()},
-            "output_db": _rounded(findings.output_db),
-            "deployed_db": _rounded(findings.deployed.db),
+            **{name: _number(estimate.value) for name, estimate in analysis.of_logits.items()},
+            "output_db": _rounded(analysis.output_db),
+            "deployed_db": _rounded(analysis.deployed.db),
             "deployed_value": deployed and self._value(deployed.value),
             "deployed_margin": deployed and self._value(deployed.margin),
-            "own_noise_db": _rounded(findings.own_noise_db),
-            "deployed_reason": findings.deployed.reason,
+            "own_noise_db": _rounded(analysis.own_noise_db),
+            "deployed_reason": analysis.deployed.reason,
             "outputs": [
                 {"name": name, "output_db": _rounded(db.value), "margin_db": _rounded(db.margin)}
-                for name, db in findings.outputs
+                for name, db in analysis.outputs
             ],
-            "left_out": [{"name": name, "reason": reason} for name, reason in findings.left_out],
+            "left_out": [{"name": name, "reason": reason} for name, reason in analysis.left_out],
             "layers": self.layers,
-            "bytes": findings.bytes,
+            "bytes": analysis.bytes,
             "repair": self.repair,
-            "advice": {"count": advice.count, "toolkit": advice.toolkit, "caveat": advice.caveat},
-            "samples": findings.samples,
-            "repair_samples": findings.repair.samples,
-            "non_finite": findings.non_finite and findings.non_finite._asdict(),
+            "advice": {"count": repair.advised, "toolkit": analysis.toolkit.name, "caveat": repair.caveat},
+            "samples": analysis.samples,
+            "repair_samples": analysis.repair.samples,
+            "non_finite": analysis.non_finite and analysis.non_finite._asdict(),
         }
 
     def _document(self) -> Document:
-        return document_of(self._findings, self._spelling, self._gate)
+        return document_of(self._analysis, self._spelling, self._gate)
 
 
 def repair_code(report: Blame, count: int) -> str:
-    return code_for(report._findings.repair.advice, report.names(count))
+    return exclusion_code(report._analysis, count)
 
 
-def bought(report: Blame, size: object) -> Bought:
-    return report._findings.within(bytes_in(size))
+def sized_model(report: Blame, size: object) -> SizedModel:
+    return report._analysis.repairs.within(bytes_in(size))
 
 
 def for_a_shell(report: Blame, by_size: bool) -> None:
     """Let the advice name flags. ``by_size`` shows the curve in the place of the few most helpful layers."""
     report._spelling = IN_A_SHELL
-    if by_size:
-        report._findings = report._findings._replace(repair=report._findings.repair_by_size())
+    report._analysis.is_by_size |= by_size
 
 
 def held_against(report: Blame, threshold: float, outputs: Sequence[str], may_be_same: bool) -> Gate:
     """Judge a report, which then opens with the answer."""
-    report._gate = judged(report._findings, threshold, outputs, may_be_same)
+    report._gate = judged(report._analysis, threshold, outputs, may_be_same)
     return report._gate
 
 
 def output_names(report: Blame) -> list[str]:
-    return report._findings.output_names
+    return report._analysis.output_names

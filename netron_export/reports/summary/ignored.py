@@ -42,8 +42,3 @@ def ignorable_names(graph: GraphDesc, pattern: Patterns) -> list[str]:
             f"{pattern!r} matches only what NNCF does not quantize. Name a layer with weights, or its module."
         )
     return list(dict.fromkeys(names))
-
-
-def ignored_scope_code(names: list[str]) -> str:
-    lines = "".join(f"        {name!r},\n" for name in names)
-    return f"ignored_scope = nncf.IgnoredScope(\n    names=[\n{lines}    ]\n)"

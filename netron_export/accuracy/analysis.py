@@ -1,0 +1,271 @@
+"""From two models and samples to the findings, in steps. Each is worked out when it is first asked for."""
+
+from __future__ import annotations
+
+import statistics
+from functools import cached_property
+from itertools import chain
+
+from netron_export import backends
+from netron_export.accuracy.causes import Diagnosis, diagnose
+from netron_export.accuracy.causes.evidence import CauseTest, Evidence
+from netron_export.accuracy.findings import Cause, Deployed, Figure, LayerResult, NonFinite, Range, Repair
+from netron_export.accuracy.measure.layers import LayerMeasurement, first_non_finite
+from netron_export.accuracy.measure.outputs import OutputMeasurement, output_order
+from netron_export.accuracy.metrics.estimate import EXACT_DB, decibels, estimate_in_db
+from netron_export.accuracy.metrics.metric import metric_of
+from netron_export.accuracy.metrics.outputs import outputs_of
+from netron_export.accuracy.pairing.layers import Layer, Pairing
+from netron_export.accuracy.pairing.weights import find_moved_scales, layer_of_other_checkpoint
+from netron_export.accuracy.repair.repairs import Repairs
+from netron_export.accuracy.repair.source import LayerSource, fallback_source, weight_bytes
+from netron_export.backends.base import Alignable, Backend, Editable
+from netron_export.backends.network import Network
+from netron_export.errors import ExportError, NotTwinsError
+from netron_export.graph.desc import GraphDesc
+from netron_export.graph.topology import Topology
+from netron_export.grouping.modules import Placement
+from netron_export.samples import NO_SAMPLES, Data, sample_count, samples
+from netron_export.selection.patterns import Finder, path_text
+from netron_export.support import progress
+from netron_export.toolkits import toolkit_of
+from netron_export.toolkits.base import Fault, Quantization, QuantizedLayer, Toolkit
+
+# Unrelated weights give -3 dB, and the coarsest rounding still gives more than this.
+_UNRELATED_DB = -1.0
+_PASS_CHECKPOINT = "Pass the checkpoint that was quantized; after training with quantizers, its weights from then."
+
+
+def _aligned(source: object, candidate: Backend, data: Data) -> Backend:
+    """Return a reference or a fallback, loaded and ready to be paired with the candidate."""
+    backend = backends.load(source, data)
+    if backend.runtime != candidate.runtime:
+        raise NotTwinsError(f"one runs in {backend.runtime}, and the other in {candidate.runtime}")
+    if isinstance(backend, Alignable):
+        backend.align_with(candidate)
+    first, second = ([one.names[0] for one in model.inputs] for model in (backend, candidate))
+    if sorted(first) != sorted(second):
+        raise NotTwinsError(f"one takes {', '.join(first)}, and the other {', '.join(second)}")
+    return backend
+
+
+def _vocabulary(network: Network) -> int:
+    """Return the rows of the largest lookup table, for each of which a language model gives a score."""
+    tables = [(0, 0)]
+    for node in network.shown:
+        for port in node.view.inputs:
+            if node.op.looks_up and port.port_id in node.op.weights and port.constant and len(port.shape) == 2:
+                tables.append((int(port.shape[0]), int(port.shape[1])))
+    words, width = max(tables)
+    return words if words != width else 0
+
+
+def _quantized_layer(layer: Layer) -> QuantizedLayer:
+    return QuantizedLayer(layer.reference.node.view, layer.candidate.node.view, layer.status)
+
+
+class Analysis:
+    """The outputs are measured at once. The layers, the causes and the repair follow on demand."""
+
+    def __init__(self, original: object, quantized: object, data: object, metric: object, fallback: object) -> None:
+        if original is quantized and hasattr(original, "named_modules"):
+            raise ExportError(
+                "both models are the same object: quantize_ changes a model in place. Quantize a copy.deepcopy of it."
+            )
+        progress.report("reading")
+        chosen, given = metric_of(metric), Data(data)
+        self.candidate = backends.load(quantized, given)
+        self.reference = _aligned(original, self.candidate, given)
+        try:
+            self._fallback = None if fallback is None else _aligned(fallback, self.candidate, given)
+        except ExportError as error:
+            raise ExportError(f"with the fallback as the first model: {error}") from error
+        self.is_by_size = fallback is not None
+        """Whether the repair is the curve against the size, and not the few layers that help most."""
+
+        self._reference_network, inputs = Network(self.reference), self.reference.inputs
+        outputs, vocabulary = outputs_of(self._reference_network), _vocabulary(self._reference_network)
+        count, stream = sample_count(data, inputs), samples(given.source, inputs)
+        if (first := next(stream, None)) is None:
+            raise ExportError(NO_SAMPLES)
+        measured = self.measured = OutputMeasurement(self.reference, self.candidate, outputs, chosen, vocabulary)
+        measured.run(chain([first], stream), count)
+
+        comparison, score = measured.written.comparison, measured.score
+        parts, self.left_out = comparison.parts(), comparison.left_out()
+        if not parts and measured.non_finite is None:
+            name, reason = self.left_out[0]
+            raise ExportError(f"no output can be compared: {name} is left out ({reason}). Give other samples.")
+        self.outputs = [(part.name, estimate_in_db(part.ratios, part.ratio)) for part in parts]
+        self.output_db = score.db if parts else -EXACT_DB
+        self.output_names, self.sample_names = [output.name for output in outputs], measured.sample_names
+        self.metric = Figure(
+            chosen.name, score.value, measured.written.scorer.perfect, score.loss <= measured.fine_loss
+        )
+        self.written, self.of_logits = measured.written.figures, measured.written.of_logits
+        self.own_noise_db = decibels(measured.own_noise) if measured.is_random else None
+        """How near two runs of the reference are, if they differ enough to matter."""
+
+    @property
+    def samples(self) -> int:
+        return len(self.sample_names)
+
+    @cached_property
+    def deployed(self) -> Deployed:
+        runtime, harmful = self.candidate.runtime, self.measured.harmful_optimizations()
+        return Deployed(
+            runtime=runtime,
+            figures=self.measured.deployed.figures if self.measured.deployed else None,
+            reason=f"{runtime} {', and '.join(one.words for one in harmful)}" if harmful else None,
+            settings=[one.setting for one in harmful if one.setting],
+            in_kernels=any(one.in_kernels for one in harmful),
+        )
+
+    @cached_property
+    def _candidate_network(self) -> Network:
+        return Network(self.candidate)
+
+    @property
+    def graph(self) -> GraphDesc:
+        return self._candidate_network.folded
+
+    @cached_property
+    def bytes(self) -> int:
+        return weight_bytes(self._candidate_network)
+
+    @property
+    def is_reference_quantized(self) -> bool:
+        return self._reference_network.is_quantized
+
+    @property
+    def is_same_model(self) -> bool:
+        """Whether the outputs are equal, and no layer was quantized anew."""
+        return not self.measured.written.comparison.ratio and not self._pairing.layers
+
+    def _paired_with(self, network: Network) -> Pairing:
+        pairing = Pairing(network, self._candidate_network, output_order(network.backend, self.candidate))
+        for node in pairing.lone:
+            which = "second" if node.backend is self.candidate else "first"
+            raise NotTwinsError(f"only the {which} has a layer {node.name} of this size")
+        if network.is_quantized and not pairing.candidate.is_quantized:
+            raise ExportError("the first model is the quantized one. Pass the float model first.")
+        if isinstance(self.candidate, Editable):
+            find_moved_scales(pairing)
+        return pairing
+
+    @cached_property
+    def _pairing(self) -> Pairing:
+        return self._paired_with(self._reference_network)
+
+    @cached_property
+    def _errors(self) -> LayerMeasurement:
+        errors = LayerMeasurement(self._pairing)
+        errors.run(self.measured.cached, with_own=isinstance(self.candidate, Editable))
+        wholes = [error.channels.whole for layer, error in errors.own.items() if layer.has_weights]
+        dbs = [decibels(whole.ratio) for whole in wholes if whole.signal]
+        is_finite = errors.is_finite and self.measured.non_finite is None
+        if len(dbs) > 1 and is_finite and statistics.median_high(dbs) < _UNRELATED_DB:
+            raise NotTwinsError("their weights are unrelated", _PASS_CHECKPOINT)
+        if layer := layer_of_other_checkpoint(errors.worst_first()):
+            cause = f"in {layer.name}, the float model's weights are not those that were rounded"
+            raise NotTwinsError(cause, _PASS_CHECKPOINT)
+        return errors
+
+    @cached_property
+    def non_finite(self) -> NonFinite | None:
+        if self.measured.non_finite:
+            backend, inputs = self.measured.non_finite[0], [self.measured.non_finite[1]]
+        elif not self._errors.is_finite:
+            backend, inputs = self.candidate, [sample.inputs for sample in self.measured.cached]
+        else:
+            return None
+        is_reference = backend is self.reference
+        node = first_non_finite(self._reference_network if is_reference else self._candidate_network, inputs)
+        if node is None:
+            return None
+        return NonFinite("original" if is_reference else "quantized", node.name + " (an input)" * (not node.inputs))
+
+    @cached_property
+    def quantization(self) -> Quantization:
+        nodes = self._candidate_network.shown
+        in_float = [node.view for node in nodes if node.has_weights and not (node.status and node.status.weight_bits)]
+        return Quantization(self.reference, self.candidate, list(map(_quantized_layer, self._pairing.layers)), in_float)
+
+    @cached_property
+    def toolkit(self) -> Toolkit:
+        return toolkit_of(self.quantization)
+
+    @cached_property
+    def _results(self) -> dict[Layer, LayerResult]:
+        modules = dict(zip(self._candidate_network.shown, Placement(Topology(self.graph)).paths, strict=True))
+        results, finder = {}, Finder(self.graph)
+        for layer in self._pairing.layers:
+            node, own, total = layer.candidate.node, self._errors.own.get(layer), self._errors.total.get(layer)
+            results[layer] = LayerResult(
+                name=layer.name,
+                toolkit_name=self.toolkit.layer_name(layer.reference.node.desc),
+                node=node.view,
+                module=path_text(modules[node]),
+                status=layer.status,
+                own_db=None if own is None else decibels(own.ratio),
+                total_db=None if total is None or self.measured.is_random else decibels(total.ratio),
+                label="" if finder.label_of(node.view) == node.name else finder.label_of(node.view),
+            )
+        return results
+
+    @cached_property
+    def layers(self) -> list[LayerResult]:
+        """The worst comes first."""
+        return [self._results[layer] for layer in dict.fromkeys([*self._errors.worst_first(), *self._results])]
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        return diagnose(self.measured, self._errors, self.deployed)
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        """Of the worst layers' inputs, by the name of the layer in ``graph``."""
+        return {layer.candidate.node.name: span for layer, span in self._diagnosis.ranges.items()}
+
+    def _cause(self, test: CauseTest, evidence: Evidence) -> Cause:
+        names = list(dict.fromkeys([*[layer.name for layer in evidence.layers], *evidence.nodes]))
+        fault = Fault(test.name, names, list(map(_quantized_layer, evidence.layers)), evidence.mostly)
+        code, remark = evidence.setting, ""
+        if setting := None if code else next(iter(self.toolkit.settings(fault, self.quantization)), None):
+            code, remark = self.toolkit.setting_source(setting.arguments) if setting.arguments else "", setting.remark
+        elif not code and self.toolkit.name:
+            remark = f"{self.toolkit.name} has no further setting for this. A repair may help: see the advice."
+        elif not code:
+            remark = "The model does not say which toolkit made it. See the advice."
+        alone, mended = (
+            score and score.value for score in (evidence.alone, evidence.mended if test.mended_by else None)
+        )
+        return Cause(test.name, names, evidence.text, code, remark, alone, mended, test.mended_by)
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        """The most harmful comes first."""
+        return [self._cause(test, evidence) for test, evidence in self._diagnosis.causes]
+
+    @cached_property
+    def fallback(self) -> LayerSource | None:
+        if self._fallback is None:
+            return None
+        try:
+            source = fallback_source(self._pairing, self._paired_with(Network(self._fallback)))
+        except NotTwinsError as error:
+            raise ExportError(f"with the fallback as the first model: {error}") from error
+        offered = [source.offered[layer] for layer in self._errors.worst_first() if layer in source.offered]
+        if layer := layer_of_other_checkpoint(offered):
+            raise NotTwinsError(
+                f"in {layer.name}, the fallback's weights are not those that were rounded", _PASS_CHECKPOINT
+            )
+        return source
+
+    @cached_property
+    def repairs(self) -> Repairs:
+        return Repairs(self.measured, self._errors, self._results, self.fallback, self.toolkit, self.quantization)
+
+    @cached_property
+    def repair(self) -> Repair:
+        return self.repairs.by_size() if self.is_by_size else self.repairs.by_gain()

@@ -1,0 +1,1 @@
+"""Pairs the layers of a reference model with those of its quantized candidate."""

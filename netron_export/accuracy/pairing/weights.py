@@ -1,0 +1,136 @@
+"""Compares the weights of paired layers: for scales that AWQ moved, and for a reference from another checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from netron_export.accuracy.pairing.layers import Layer, Pairing
+from netron_export.backends.base import editor_of, read_constants
+from netron_export.backends.network import Edge, Node
+from netron_export.errors import ExportError
+from netron_export.graph import notes
+from netron_export.graph.scheme import INT
+from netron_export.ops.layout import output_channel_axes
+from netron_export.samples.inputs import Array, np
+from netron_export.support import progress
+
+_LEAST_SPREAD = 0.01  # of the scales' logarithms, below which they are rounding
+_MOST_DISAGREEMENT = 0.1  # between the scales that one layer lost and the other gained
+_CHECKED_LAYERS = 8
+_MOST_STEPS_OFF = 0.6  # in the median. Rounding to the nearest gives 0.25, and GPTQ up to 0.45
+_HALF_LEVELS = 255  # f16 and bf16 are at least as fine as this
+_MOST_ROWS, _MOST_COLUMNS, _ROUNDS = 256, 2048, 6
+
+
+def weight_edge(node: Node) -> Edge | None:
+    return next((edge for edge in node.inputs if edge.port_id in node.op.weights and edge.producer.is_constant), None)
+
+
+def channel_axes(edge: Edge, rank: int) -> tuple[int, ...]:
+    """Return the axes of a layer's weight that count its output channels."""
+    node = edge.reader
+    is_linear = node.desc.notes.get(notes.SOURCE_TYPE, "").startswith("aten.linear")
+    kind = "Linear" if is_linear or node.type == "MatMulNBits" else node.op.float_form or node.type
+    return tuple(axis % rank for axis in output_channel_axes(kind, node.desc.attrs, edge.port_id))
+
+
+def weight_of(node: Node) -> Array | None:
+    """Return a layer's weight as it gets it, with the output channels first. An integer operator's is unscaled."""
+    if (edge := weight_edge(node)) is None:
+        return None
+    if node.type == "MatMulNBits":  # it keeps its weight to itself, but gives it for a unit matrix
+        editor = editor_of(node.backend)
+        editor.feed(node.data_inputs[0], editor.new_input("unit", node.output))
+        unit = np.eye(int(node.desc.attrs["K"]) + 1, int(node.desc.attrs["K"]), dtype=np.float32)
+        [rows] = editor.compile([editor.value(node.output)], is_whole=False)({"unit": unit})
+        return (rows[:-1] - rows[-1]).T.astype(np.float32)  # the last row is the bias alone
+    weight = read_constants(node.backend, [edge.tensor])[0].astype(np.float32)
+    return np.moveaxis(weight, channel_axes(edge, weight.ndim)[0], 0) if weight.ndim > 1 else None
+
+
+def _fitted(plain: Array, stored: Array, axis: int) -> Array:
+    """Return the factor for each row or column that brings ``plain`` nearest to ``stored``."""
+    energy = (plain * plain).sum(axis, keepdims=True)
+    return np.divide((plain * stored).sum(axis, keepdims=True), energy, out=np.ones_like(energy), where=energy > 0)
+
+
+def _linked_layers(pairing: Pairing) -> Iterator[tuple[Layer, Layer]]:
+    """Yield two products with compressed weights, of which the first reaches the second by a multiplication alone."""
+    products = {}
+    for layer in pairing.layers:
+        node = layer.candidate.node
+        is_product = (node.op.float_form or node.type) in ("MatMul", "FullyConnected")
+        if is_product and node.status and node.status.weights and not node.status.activation_bits:
+            products[node] = layer
+    for node, second in products.items():
+        for between in [edge.producer for edge in node.inputs]:
+            if between.type == "Multiply" and between in pairing.twins:
+                yield from ((products[edge.producer], second) for edge in between.inputs if edge.producer in products)
+
+
+def _factors(layer: Layer, axis: int) -> Array:
+    plain, rounded = weight_of(layer.reference.node), weight_of(layer.candidate.node)
+    if plain is None or rounded is None or plain.shape != rounded.shape or plain.ndim != 2:
+        return np.ones(1, np.float32)
+    return _fitted(plain, rounded, axis).ravel()
+
+
+def find_moved_scales(pairing: Pairing) -> None:
+    """Note in the layers each scale that AWQ moved from one into the one before it."""
+    links = list(_linked_layers(pairing))
+    for done, (first, second) in enumerate(links):
+        progress.report("looking for moved scales", done / len(links))
+        gained, lost = _factors(first, axis=1), _factors(second, axis=0)
+        if gained.shape != lost.shape or min(gained.min(), lost.min()) <= 0:
+            continue
+        up, down = np.log(gained), -np.log(lost)
+        do_cancel = np.mean((up - down) ** 2) < _MOST_DISAGREEMENT * np.mean(up**2 + down**2)
+        if do_cancel and np.sqrt(np.mean(up**2)) > _LEAST_SPREAD:
+            # One scale for both, so that two layers that are both in float compute exactly what the reference does.
+            first.output_factors = second.input_factors = np.sqrt(gained / lost)
+
+
+def _steps_off(plain: Array, stored: Array, levels: int) -> float:
+    """Return the median distance of two matrices in steps.
+
+    Each stored row has a scale and a zero point, and the quantizer may have scaled the columns before it rounded.
+    """
+    gaps = np.diff(np.sort(stored, axis=1), axis=1)
+    steps = np.maximum(gaps.min(1, where=gaps > 0, initial=np.inf), np.ptp(stored, axis=1) / levels)
+    varies = np.isfinite(steps)
+    plain, stored = plain[varies], stored[varies] / steps[varies, None]
+    if not len(plain):
+        return 0.0
+    columns = np.ones((1, plain.shape[1]))
+    for _ in range(_ROUNDS):
+        scaled = plain * columns
+        rows = _fitted(scaled - scaled.mean(1, keepdims=True), stored, axis=1)
+        offsets = (stored - scaled * rows).mean(1, keepdims=True)
+        columns = _fitted(plain * rows, stored - offsets, axis=0)
+    return float(np.median(np.abs(plain * rows * columns + offsets - stored)))
+
+
+def _has_other_weights(layer: Layer) -> bool:
+    status = layer.candidate.node.status
+    if status is None or status.weights is None or status.weights.number_format != INT or status.is_unknown:
+        return False
+    try:
+        plain, stored = weight_of(layer.reference.node), weight_of(layer.candidate.node)
+    except (ExportError, TypeError):  # a packed type, which no array holds
+        return False
+    if plain is None or stored is None or plain.shape != stored.shape or not np.isfinite(plain + stored).all():
+        return False
+    levels = 2**status.weights.bits - 1 if status.weights.bits else _HALF_LEVELS
+    for axis in 0, 1:  # the scales of a table, or of a weight that two layers share, may lie along either
+        rows = slice(None, None, -(-plain.shape[axis] // _MOST_ROWS))
+        matrices = (np.moveaxis(one, axis, 0).reshape(one.shape[axis], -1) for one in (plain, stored))
+        first, second = (matrix[rows, :_MOST_COLUMNS].astype(np.float64) for matrix in matrices)
+        if _steps_off(first, second, levels) <= _MOST_STEPS_OFF:
+            return False
+    return True
+
+
+def layer_of_other_checkpoint(worst_first: Iterable[Layer]) -> Layer | None:
+    """Return a layer whose weights are not those that were rounded. It shows as an own error, so the worst tell."""
+    with_weights = [layer for layer in worst_first if layer.has_weights]
+    return next(filter(_has_other_weights, with_weights[:_CHECKED_LAYERS]), None)

@@ -1,0 +1,189 @@
+"""Turns the searches' curves into repairs: their steps, how many of them are worth it, and the models."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from netron_export.accuracy.findings import FALLBACK, FINE_DB, LayerResult, Repair, SizedModel, Step
+from netron_export.accuracy.measure.layers import LayerMeasurement
+from netron_export.accuracy.measure.outputs import OutputMeasurement
+from netron_export.accuracy.metrics.estimate import decibels
+from netron_export.accuracy.metrics.masks import before_softmax
+from netron_export.accuracy.pairing.layers import Layer
+from netron_export.accuracy.repair.search import Curve, best_within, curve_by_gain, curve_by_size
+from netron_export.accuracy.repair.source import LayerSource, reference_source
+from netron_export.accuracy.repair.splice import owners_before, owners_of
+from netron_export.backends.base import Model, tensor_reader
+from netron_export.errors import ExportError
+from netron_export.graph.dtypes import is_float
+from netron_export.support.text import size_text
+from netron_export.toolkits.base import Quantization, Sharing, Toolkit
+
+_PRICE_DB = 1.0  # what a layer must gain to be worth leaving in float
+_MOST_OF_SAVING = 0.5
+_LEAST_GAIN = 0.2  # of the loss, which is about 1 dB
+_LARGEST_SAFE_HALF = 65_504 / 16  # a norm's square then has room for inputs four times as large as the samples'
+
+
+def _useful_steps(source: LayerSource, order: Sequence[Layer], ends_nan: bool) -> int:
+    """Return the count of the steps before the last quantized weight goes, or over half of the saved bytes."""
+    with_weights = {layer for layer in source.offered if layer.has_weights} or set(source.offered)
+    smallest, largest = source.bytes_with(()), source.bytes_with(source.offered)
+    limit = math.inf if ends_nan or largest <= smallest else smallest + _MOST_OF_SAVING * (largest - smallest)
+    for count in range(len(order)):
+        if with_weights.issubset(order[: count + 1]) or source.bytes_with(order[: count + 1]) > limit:
+            return count
+    return len(order)
+
+
+def _knee(points: Mapping[int, tuple[int, float]], fine: float) -> int:
+    """Return, of some counts with their bytes and losses, the one that gains the most beyond its share of the bytes."""
+    sound = {count: point for count, point in sorted(points.items()) if math.isfinite(point[1])}
+    if not sound:
+        return 0
+    sizes, losses = zip(*sound.values(), strict=True)
+    span, gain = max(max(sizes) - sizes[0], 1), losses[0] - max(min(losses), fine)
+    if gain < _LEAST_GAIN * losses[0] or gain <= 0:
+        return min(sound)
+    worth = {}
+    for count, (size, loss) in sound.items():
+        worth[count] = (losses[0] - max(loss, fine)) / gain - (size - sizes[0]) / span
+    return max(worth, key=worth.__getitem__)
+
+
+def _advised_count(losses: Sequence[float], fine: float) -> int:
+    """Return the count from which further layers gain too little each, or the output is fine."""
+    worth = []
+    for count, loss in enumerate(losses):
+        worth.append(-math.inf if math.isinf(loss) else min(decibels(loss / fine), 0) - _PRICE_DB * count)
+    return worth.index(max(worth))
+
+
+class Repairs:
+    """Each curve is measured when it is first asked for, and then serves every count and size."""
+
+    def __init__(
+        self,
+        outputs: OutputMeasurement,
+        errors: LayerMeasurement,
+        results: Mapping[Layer, LayerResult],
+        fallback: LayerSource | None,
+        toolkit: Toolkit,
+        quantization: Quantization,
+    ) -> None:
+        self.outputs, self.errors, self.results = outputs, errors, results
+        self.toolkit, self.quantization = toolkit, quantization
+        self.as_the_toolkit_would = reference_source(errors.pairing, owners_of(errors.pairing, toolkit.sharing))
+        # Where a layer quantizes its result, the back end has no kernel for one that does not.
+        is_bound = toolkit.sharing is not Sharing.NEIGHBOURS
+        self.for_sizes = fallback or (self.as_the_toolkit_would if is_bound else reference_source(errors.pairing, {}))
+
+    @cached_property
+    def _kept_wide(self) -> list[Layer]:
+        """The f16 layers that overflow, and those that may on other inputs. They help only all together."""
+        if (self.errors.is_finite and self.outputs.non_finite is None) or self.outputs.score.db >= FINE_DB:
+            return []
+        touched = {}
+        for layer in self.errors.pairing.layers:
+            if layer.status == "f16":
+                tensors = [layer.reference.result, *[edge.tensor for edge in layer.reference.entries]]
+                touched[layer] = [tensor for tensor in tensors if is_float(tensor.precision)]
+        read = tensor_reader(self.outputs.reference, [tensor for tensors in touched.values() for tensor in tensors])
+        masks, large = before_softmax(self.errors.pairing.reference), set()
+        for sample in self.errors.samples:
+            for tensor, values in read(sample.inputs).items():
+                if (values if tensor.producer in masks else abs(values)).max(initial=0) > _LARGEST_SAFE_HALF:
+                    large.add(tensor)
+        overflowing = [layer for layer, error in self.errors.own.items() if math.isinf(error.ratio)]
+        return list(dict.fromkeys([*overflowing, *[layer for layer in touched if large.intersection(touched[layer])]]))
+
+    @property
+    def _no_curve(self) -> Curve | None:
+        if self.errors.own and self.outputs.has_sound_reference:
+            return None
+        return Curve([], [self.outputs.score], len(self.outputs.cached), frozenset({0}))
+
+    @cached_property
+    def _by_gain(self) -> Curve:
+        return self._no_curve or curve_by_gain(self.as_the_toolkit_would, self.outputs, self.errors, self._kept_wide)
+
+    @cached_property
+    def _by_size(self) -> Curve:
+        return self._no_curve or curve_by_size(self.for_sizes, self.outputs, self.errors)
+
+    def _caveats(self, source: LayerSource, layers: Sequence[Layer]) -> Iterator[str]:
+        """Yield why quantizing again without these layers would not give the repaired model."""
+        if source.kind == FALLBACK:
+            yield "no argument of a quantizer takes a layer from another model"
+        if not layers:
+            return
+        if self.as_the_toolkit_would.owners and not source.owners:
+            yield "the quantizer keeps a tensor quantized while any layer beside it is"
+        if any(getattr(layer.reference.node.desc.source, "name", None) == "" for layer in layers):
+            yield "a node without a name cannot be left out"
+        yield from self.toolkit.caveats(self.quantization)
+        if any(layer.input_factors is not None for layer in source.offered):
+            yield "AWQ moves other scales once a layer is left out"
+        if self.toolkit.sharing is not Sharing.PRODUCERS and any(map(source.shares_weight, layers)):
+            yield "a weight that is tied to another layer's stays quantized"
+        for layer in layers if self.toolkit.sharing is Sharing.NEIGHBOURS else ():
+            around = owners_before(source.owners, layer.candidate.entries), source.owners[layer.candidate.end]
+            if layer.has_weights and not any(owners.issubset(layers) for owners in around):
+                yield "ONNX Runtime, on loading, quantizes a float layer that stands between two quantizers"
+
+    def _ranked(self, source: LayerSource, curve: Curve) -> list[Layer]:
+        worst_first = [layer for layer in self.errors.worst_first() if layer in source.offered]
+        return list(dict.fromkeys([*curve.order, *worst_first]))
+
+    def _repair(self, is_by_size: bool, useful: int, count: int, least: int = 0) -> Repair:
+        source, curve = (self.for_sizes, self._by_size) if is_by_size else (self.as_the_toolkit_would, self._by_gain)
+        # A share of equal winners may stand still while the divergence falls, and then fewer layers do.
+        misses = [abs(score.value - self.outputs.written.scorer.perfect) for score in curve.scores]
+        count = min(
+            [one for one in curve.measured if least <= one < count and misses[one] <= misses[count]], default=count
+        )
+        steps = []
+        for taken, layer in enumerate(curve.order, 1):
+            size = source.bytes_with(curve.order[:taken])
+            steps.append(Step(self.results[layer], curve.scores[taken], size, taken in curve.measured))
+        ranked = [self.results[layer] for layer in self._ranked(source, curve)]
+        caveat = next(self._caveats(source, curve.order[:count]), None)
+        return Repair(
+            source.kind, is_by_size, curve.scores[0], steps, useful, curve.judged_samples, count, caveat, ranked
+        )
+
+    def by_gain(self) -> Repair:
+        curve = self._by_gain
+        losses = [score.loss for score in curve.scores]
+        # The steps that end an overflow are advised whatever they cost, also where the judging samples have none.
+        least = len(self._kept_wide) if curve.order and math.isfinite(losses[len(self._kept_wide)]) else 0
+        useful = max(least, _useful_steps(self.as_the_toolkit_would, curve.order, ends_nan=math.isinf(losses[0])))
+        count = least + _advised_count(losses[least : useful + 1], self.outputs.metric.fine_loss_for(curve.scores[0]))
+        return self._repair(False, useful, count, least)
+
+    def by_size(self) -> Repair:
+        source, curve = self.for_sizes, self._by_size
+        points = {count: (source.bytes_with(curve.order[:count]), curve.scores[count].loss) for count in curve.measured}
+        return self._repair(True, len(curve.order), _knee(points, self.outputs.metric.fine_loss_for(curve.scores[0])))
+
+    def with_first(self, repair: Repair, count: int) -> Model:
+        source, curve = (
+            (self.for_sizes, self._by_size) if repair.is_by_size else (self.as_the_toolkit_would, self._by_gain)
+        )
+        return source.repaired(self._ranked(source, curve)[:count])
+
+    def within(self, size: int) -> SizedModel:
+        source, smallest = self.for_sizes, self.for_sizes.bytes_with(())
+        if size < smallest:
+            raise ExportError(
+                f"the size is {size:,} bytes, and the quantized model's weights take {smallest:,} already. "
+                f"Give more than {size_text(smallest)}."
+            )
+        layers, loss = best_within(size, source, self._by_size)
+        if source.kind != FALLBACK:  # where two layers only help together, the other search knows better
+            others, other_loss = best_within(size, self.as_the_toolkit_would, self._by_gain)
+            if other_loss < loss / 2:
+                source, layers = self.as_the_toolkit_would, others
+        return SizedModel(source.repaired(layers), len(layers), source.bytes_with(layers))

@@ -1,0 +1,1 @@
+"""ONNX models in ONNX Runtime, on the CPU."""

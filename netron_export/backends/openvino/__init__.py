@@ -1,0 +1,1 @@
+"""OpenVINO models on the CPU."""

@@ -1,0 +1,1 @@
+"""PyTorch models on the CPU, as exported graphs."""

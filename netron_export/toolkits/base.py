@@ -1,0 +1,168 @@
+"""What a toolkit knows of one quantizer, and what it is told about the models."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, NamedTuple
+
+from netron_export.graph.desc import NodeDesc, has_weights, source_type, walk
+from netron_export.graph.scheme import Scheme
+from netron_export.toolkits.recipe import Recipe, arguments_source
+
+if TYPE_CHECKING:
+    from netron_export.backends.base import Backend
+
+INPUTS, CLIPPING = "inputs", "clipping"
+LIKE_THESE = "Calibrate on samples like these, prepared in the same way."
+
+
+class Sharing(Enum):
+    """Which layers must all be left out before a tensor is no longer quantized."""
+
+    NONE = "the one that reads it"
+    NEIGHBOURS = "the one that gives it, and all that read it"
+    PRODUCERS = "the one that gives it"
+
+
+class QuantizedLayer(NamedTuple):
+    reference: NodeDesc
+    candidate: NodeDesc
+    status: str
+
+    @property
+    def scheme(self) -> Scheme | None:
+        status = self.candidate.status
+        return status.weights if status and status.weight_bits else None
+
+    @property
+    def input_bits(self) -> int:
+        return self.candidate.status.activation_bits if self.candidate.status else 0
+
+    @property
+    def is_dynamic(self) -> bool:
+        return bool(self.candidate.status and self.candidate.status.is_dynamic)
+
+
+class Quantization(NamedTuple):
+    """A float model, and what a quantizer made of it."""
+
+    reference: Backend
+    candidate: Backend
+    layers: Sequence[QuantizedLayer]
+    float_layers: Sequence[NodeDesc]
+    """The candidate's layers whose weights were left in float."""
+
+    def has_name(self, pattern: str) -> bool:
+        return any(re.search(pattern, node.name) for node in walk(self.candidate.graph))
+
+    def has_type(self, *types: str) -> bool:
+        return any(node.node_type in types for node in walk(self.candidate.graph))
+
+    @property
+    def weighted_types(self) -> set[str]:
+        """Of the quantized layers with weights, as the reference's framework spells them."""
+        return {source_type(layer.reference) for layer in self.layers if has_weights(layer.reference)}
+
+    @property
+    def has_nameless(self) -> bool:
+        return any(getattr(layer.reference.source, "name", None) == "" for layer in self.layers)
+
+
+class Fault(NamedTuple):
+    """A cause, as far as a setting depends on it."""
+
+    cause: str
+    names: Sequence[str]
+    layers: Sequence[QuantizedLayer]
+    mostly: str = ""
+    """For ``rounding``: what makes most of the error, if that is the inputs' rounding or their clipping."""
+
+
+class Setting(NamedTuple):
+    """A change to a recipe. Without arguments, only the remark tells what to do."""
+
+    arguments: Recipe
+    remark: str = ""
+
+
+def ignored_scope_code(names: Sequence[str]) -> str:
+    listed = "".join(f"        {name!r},\n" for name in names)
+    return f"ignored_scope = nncf.IgnoredScope(\n    names=[\n{listed}    ]\n)"
+
+
+class Toolkit:
+    """One quantizer. As it is, it stands for one that the model does not name."""
+
+    name: str | None = None
+    keyword = "ignored_scope"
+    """Its argument for leaving layers out."""
+    sharing = Sharing.NONE
+
+    def made(self, models: Quantization) -> bool:
+        return False
+
+    def layer_name(self, node: NodeDesc) -> str:
+        """Return what the quantizer calls a layer of the reference."""
+        return node.name
+
+    def settings(self, fault: Fault, models: Quantization) -> Iterable[Setting]:
+        """Return what may help against a fault, the likeliest first, and nothing that the model shows was used."""
+        return ()
+
+    def setting_source(self, arguments: Recipe) -> str:
+        return f"{self.name}(..., {arguments_source(arguments)})"
+
+    def exclusion_source(self, names: Sequence[str], models: Quantization) -> str:
+        """Return the code of the argument that leaves these layers out."""
+        if self.keyword == "ignored_scope":
+            return ignored_scope_code(names)
+        return f"{self.keyword} = [\n" + "".join(f"    {name!r},\n" for name in names) + "]"
+
+    def exclusion_line(self, names: Sequence[str], models: Quantization) -> str:
+        """Return a call that leaves these layers out, if that takes more than a list of their names."""
+        return ""
+
+    def caveats(self, models: Quantization) -> Iterator[str]:
+        """Yield why quantizing again without some layers would not give the repaired model."""
+        if self.name is None:
+            yield "the model does not say which toolkit made it"
+
+
+def finer_weights(fault: Fault, smaller_groups: Recipe, more_bits: Recipe) -> Iterator[Setting]:
+    """Yield the settings against the rounding of weights with under 8 bits."""
+    narrow = [layer.scheme for layer in fault.layers if layer.scheme and layer.scheme.bits < 8]
+    if narrow and all(not 0 < scheme.group_size <= 32 for scheme in narrow):
+        yield Setting(smaller_groups, "Smaller groups need more scales, so the model grows a little.")
+    if narrow:
+        yield Setting(more_bits, "That about doubles the weights. Leave out the arguments that are for 4 bits.")
+
+
+class FilteringToolkit(Toolkit):
+    """A quantizer that takes a function, which tells for each layer whether to quantize it."""
+
+    filter_parameters: str
+    filter_test: str
+    """The names of the layers to leave out follow it."""
+    filter_use: str
+    filtered_types: tuple[str, ...]
+    """Those that a new filter would quantize, unless it names them."""
+
+    def _with_float_layers(self, names: Sequence[str], models: Quantization) -> list[str]:
+        others = [self.layer_name(node) for node in models.float_layers if node.node_type in self.filtered_types]
+        return list(dict.fromkeys([*names, *others]))
+
+    def exclusion_source(self, names: Sequence[str], models: Quantization) -> str:
+        lines = [f"def filter_fn({self.filter_parameters}):", f"    # {self.filter_use.format('filter_fn')}"]
+        lines += ["    import torch", ""] if "torch." in self.filter_test else []
+        lines += [
+            "    in_float = [",
+            *[f"        {name!r}," for name in self._with_float_layers(names, models)],
+            "    ]",
+        ]
+        return "\n".join([*lines, f"    return {self.filter_test} in_float"])
+
+    def exclusion_line(self, names: Sequence[str], models: Quantization) -> str:
+        listed = ", ".join(map(repr, self._with_float_layers(names, models)))
+        return self.filter_use.format(f"lambda {self.filter_parameters}: {self.filter_test} {{{listed}}}")

@@ -1,0 +1,83 @@
+"""A quantizer's keyword arguments as data, which can be merged, and printed as the source that is then run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Recipe = Mapping[str, Any]
+"""Its values are literals, ``Name``, ``Call`` and ``Excluded``. In a change, ``DROPPED`` takes an argument away."""
+DROPPED = object()
+
+
+@dataclass(frozen=True)
+class Name:
+    """An enum's member, a class or a function. A toolkit spells it, and never takes it from a model."""
+
+    text: str
+    module: str = ""
+    """From which its first word is imported. Without one, that word is a module itself."""
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Name
+    keywords: Recipe = field(default_factory=dict)
+
+
+class Excluded(tuple[str, ...]):
+    """The names of layers to leave out. A change adds to them."""
+
+
+def merged(recipe: Recipe, change: Recipe) -> dict[str, Any]:
+    """Return a recipe with a change, which goes into its dicts, calls and lists of layers without replacing them."""
+    result = dict(recipe)
+    for key, new in change.items():
+        old = result.get(key)
+        if new is DROPPED:
+            result.pop(key, None)
+        elif isinstance(new, Mapping):
+            result[key] = merged(old if isinstance(old, Mapping) else {}, new)
+        elif isinstance(new, Call) and isinstance(old, Call) and new.function == old.function:
+            result[key] = Call(old.function, merged(old.keywords, new.keywords))
+        elif isinstance(new, Excluded) and isinstance(old, Excluded):
+            result[key] = Excluded(dict.fromkeys([*old, *new]))
+        else:
+            result[key] = new
+    return result
+
+
+def source(value: Any) -> str:
+    """Return a value as Python. A text, such as a layer's name, is a literal that cannot break out of its quotes."""
+    if isinstance(value, Name):
+        return value.text
+    if isinstance(value, Call):
+        return f"{value.function.text}({arguments_source(value.keywords)})"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{source(key)}: {source(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(source, value))}]"
+    if type(value) is float and value - value != 0:
+        return f"float({str(value)!r})"
+    if value is not None and type(value) not in (str, int, float, bool):
+        raise TypeError(f"a recipe cannot hold a {type(value).__name__}")
+    return repr(value)
+
+
+def arguments_source(recipe: Recipe) -> str:
+    if not all(key.isidentifier() for key in recipe):
+        raise TypeError("a recipe's keys must be identifiers")
+    return ", ".join(f"{key}={source(value)}" for key, value in recipe.items() if value is not DROPPED)
+
+
+def imports(value: Any) -> Iterator[str]:
+    """Yield the statements that a value's source needs."""
+    if isinstance(value, Name):
+        word = value.text.partition(".")[0]
+        yield f"from {value.module} import {word}" if value.module else f"import {word}"
+    elif isinstance(value, Call):
+        yield from imports([value.function, value.keywords])
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from imports(item)
