@@ -53,33 +53,36 @@ def _about(name: str) -> Iterator[None]:
         raise ExportError(f"{name}: {error}") from error
 
 
-def _sample_for(inputs: Sequence[Input], data: Data | None) -> Sample:
+def _sample_for(inputs: Sequence[Input], data: Data | None) -> tuple[Sample, str]:
     if data is None:
         return made_sample(inputs)
     try:
-        return data.example_for(inputs)
+        return data.example_for(inputs), ""
     except StopIteration:
         raise ExportError(NO_SAMPLES) from None
 
 
-def _inputs_text(sample: Sample, is_made: bool) -> str:
+def _inputs_text(sample: Sample, origin: str) -> str:
     texts = [f"{name} {shape_text(array.shape)}" for name, array in sample.items()]
     if len(texts) > _LISTED_INPUTS:
         texts[_LISTED_INPUTS:] = ["..."]
-    return ", ".join(texts) + (" (made up)" if is_made else "")
+    return ", ".join(texts) + (f" ({origin})" if origin else "")
 
 
 def _entrant(model: Any, data: Data | None, folder: Path) -> _Entrant:
     progress.report("compiling")
     name = model_file(Path(model)).name if isinstance(model, str | os.PathLike) else ""
+    if name.lower().endswith((".pte", ".pt2")):  # loading it would advise on how to compare it
+        raise ExportError(f"{name}: only OpenVINO and ONNX models can be profiled. Convert it to one of those.")
     backend = backends.load(model)
     with _about(name):
         if not isinstance(backend, Timed):
             raise ExportError(f"a model in {backend.runtime} cannot be profiled. Pass an OpenVINO or ONNX model.")
-        timer, sample = backend.timer(folder), _sample_for(backend.inputs, data)
+        timer = backend.timer(folder)
+        sample, origin = _sample_for(backend.inputs, data)
         timer.warm_up(sample)
         runs = int(_TURN_SECONDS / max(timer.run(), 1e-6))
-    return _Entrant(name, timer, _inputs_text(sample, data is None), max(1, min(runs, _MOST_RUNS_IN_A_TURN)))
+    return _Entrant(name, timer, _inputs_text(sample, origin), max(1, min(runs, _MOST_RUNS_IN_A_TURN)))
 
 
 def _take_turns(entrants: list[_Entrant]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
@@ -16,6 +17,21 @@ Dim = int | str
 Path = tuple[str, ...]
 
 UNRANKED: tuple[Dim, ...] = ("...",)
+RELU_REPLACED, RELU_LOST = "replaced by a range", "lost"
+
+
+class OutputRange(Enum):
+    """Where the range lies that quantizes a layer's output."""
+
+    FROM_ZERO = "from 0"
+    AROUND_ZERO = "around 0"
+    SYMMETRIC = "symmetric"
+    """As all ranges of its graph are, so by a setting and not by chance."""
+
+    @property
+    def fate_of_relu(self) -> str:
+        """What became of a Relu after that layer, if the graph does not have it."""
+        return RELU_REPLACED if self is OutputRange.FROM_ZERO else RELU_LOST
 
 
 class Tags:
@@ -122,6 +138,8 @@ class NodeDesc:
     source: Any = field(compare=False, repr=False)
     status: Status | None = field(compare=False, repr=False)
     """For the package's own use: what the notes say about quantization, as a typed value."""
+    output_range: OutputRange | None = field(compare=False, repr=False)
+    """For the package's own use, where the zero point is at hand. It follows from calibration, so no file has it."""
 
     def __init__(
         self,
@@ -148,6 +166,7 @@ class NodeDesc:
         self.bodies = {} if bodies is None else bodies
         self.source = source
         self.status = None
+        self.output_range = None
 
     @property
     def type(self) -> str:
@@ -217,7 +236,7 @@ def clone(node: NodeDesc) -> NodeDesc:
     new.node_id, new.name, new.node_type = node.node_id, node.name, node.node_type
     new.attrs, new.inputs, new.outputs = node.attrs, node.inputs, node.outputs
     new.notes, new.group, new.bodies = node.notes, node.group, node.bodies
-    new.source, new.status = node.source, node.status
+    new.source, new.status, new.output_range = node.source, node.status, node.output_range
     return new
 
 

@@ -10,6 +10,7 @@ MODULE = "module"  # dotted, where the source keeps the hierarchy outside the na
 RANGE_AXES = "range_axes"  # along which the scales of an activation's quantizer differ
 REORDERED = "reordered"  # the constant inputs that are transposed on their way, where no shape shows it
 USED_BITS = "used_bits"  # 7 or 8: how many of their 8 bits the weights use, where that was looked at
+RELU = "relu"  # on a layer whose output is named after a Relu that a quantizer removed
 
 STATUS = "quantization"
 WEIGHT_TYPE = "weight_type"

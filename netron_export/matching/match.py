@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from netron_export import ops
 from netron_export.graph import notes
+from netron_export.graph.desc import NodeDesc
 from netron_export.matching.skeleton import Skeleton, family
+from netron_export.ops import inserted
 
 Keys = Sequence[Hashable]
 
@@ -220,8 +222,20 @@ def _has_values(side: Skeleton) -> bool:
     return False
 
 
-def _roles(side: Skeleton) -> Keys:
-    return [node.node_type in ops.NOT_OPERATIONS and node.node_type for node in side.nodes]
+def _role(node: NodeDesc) -> Hashable:
+    """Return what two nodes must share for one to stand in the other's place. A compiler adds kernels anywhere."""
+    if notes.KERNEL in node.notes:
+        return bool(ops.op_of(node).weights) or family(node)
+    return node.node_type in ops.NOT_OPERATIONS and node.node_type
+
+
+def _layers_run(side: Skeleton) -> Keys:
+    """Return for each kernel the layer that it runs. Any other node gets a key that pairs with nothing."""
+    keys: list[Hashable] = []
+    for node in side.nodes:
+        layer = node.notes.get(notes.FUSED, "").partition(",")[0]
+        keys.append((inserted.float_name(layer), _role(node)) if layer else object())
+    return keys
 
 
 def match(old: Skeleton, new: Skeleton) -> dict[int, int]:
@@ -235,6 +249,8 @@ def match(old: Skeleton, new: Skeleton) -> dict[int, int]:
     matcher.pair_equals(lambda keys: keys.both)
     matcher.pair_unique(lambda keys: keys.forward)
     matcher.pair_unique(lambda keys: keys.backward)
+    if any(notes.FUSED in node.notes for node in new.nodes):
+        matcher.pair_unique(lambda keys: _layers_run(keys.side))
     # Without shapes and types, which follow an edit; then without names, which an inserted layer may shift.
     matcher.pair_unique(lambda keys: _backward(keys.side, keys.described))
     matcher.pair_unique(lambda keys: _backward(keys.side, keys.settings))
@@ -254,7 +270,7 @@ def match(old: Skeleton, new: Skeleton) -> dict[int, int]:
     matcher.pair_equals(lambda keys: keys.backward)
     matcher.pair_equals(lambda keys: keys.described)
     # One operation in the place of another, but an input only in the place of an input.
-    roles = {id(old): _roles(old), id(new): _roles(new)}
+    roles = {id(side): list(map(_role, side.nodes)) for side in (old, new)}
     matcher.allow(lambda keys: roles[id(keys.side)])
     matcher.spread()
     matcher.prefer_names()

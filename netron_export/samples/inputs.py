@@ -15,6 +15,7 @@ np = require("numpy", "running a model")
 Array = Any
 Sample = dict[str, Array]
 _NEEDS_ONES = re.compile(r"mask|len(gth)?s?(\b|_)|size|shape", re.IGNORECASE)
+_NO_BATCH = re.compile(r"seq|len|time|token|frame|step|height|width|node|edge|point|^[TL]$", re.IGNORECASE)
 _CACHE_AXES = 3  # at least a batch, the tokens and their features
 
 
@@ -103,15 +104,31 @@ def checked(array: Array, one: Input, place: str, is_first: bool) -> Array:
     return converted
 
 
-def _can_be_made(one: Input) -> bool:
+def _is_open(dim: Dim) -> bool:
+    return not isinstance(dim, int) or dim < 0
+
+
+def _is_batch(dim: Dim, axis: int, inputs: Sequence[Input]) -> bool:
+    """Whether an open size is a batch that may be 1: by its name, or else as the first of several axes."""
+    name = str(dim)
+    if "batch" in name.lower():
+        return name.isidentifier()
+    least, is_range, _ = name.partition("..")
+    if axis or _NO_BATCH.search(name) or (is_range and least not in ("", "0", "1")):
+        return False
+    return any(one.shape and len(one.shape) > 1 and _is_open(one.shape[0]) for one in inputs)
+
+
+def _can_be_made(one: Input, inputs: Sequence[Input]) -> bool:
     if one.shape is None or np.dtype(one.dtype).kind not in "biuf":
         return False
-    return all(isinstance(dim, int) and dim >= 0 for dim in one.shape)
+    return all(not _is_open(dim) or _is_batch(dim, axis, inputs) for axis, dim in enumerate(one.shape))
 
 
 def _made(one: Input) -> Array:
     """A mask hides nothing. Any other integer may be an index, and 0 is the one that every table has."""
-    dtype, shape, names = np.dtype(one.dtype), tuple(one.shape or ()), " ".join(one.names)
+    dtype, names = np.dtype(one.dtype), " ".join(one.names)
+    shape = tuple(1 if _is_open(dim) else dim for dim in one.shape or ())
     if dtype.kind == "b" or _NEEDS_ONES.search(names):
         return np.ones(shape, dtype)
     if dtype.kind == "f":
@@ -119,11 +136,13 @@ def _made(one: Input) -> Array:
     return np.zeros(shape, dtype)
 
 
-def made_sample(inputs: Sequence[Input]) -> Sample:
+def made_sample(inputs: Sequence[Input]) -> tuple[Sample, str]:
+    """Return a sample, and the words that say how it came about. Of the open sizes only the batch is chosen."""
     for one in inputs:
-        if not _can_be_made(one):
+        if not _can_be_made(one, inputs):
             raise ExportError(
                 f"the time depends on the input {wanted([one])}, which the model leaves open. "
                 "Give a sample with --data SAMPLES.npz, or data=."
             )
-    return {one.names[0]: _made(one) for one in inputs}
+    has_open_batch = any(_is_open(dim) for one in inputs for dim in one.shape or ())
+    return {one.names[0]: _made(one) for one in inputs}, "made up, at a batch of 1" if has_open_batch else "made up"

@@ -10,6 +10,7 @@ import openvino.opset13 as op
 import pytest
 from onnx import helper, numpy_helper
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_dynamic, quantize_static
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from netron_export import ExportError, cli, diff, load, profile, save, summarize
 from netron_export.graph.run import record_run, run_of
@@ -182,8 +183,115 @@ def test_advice_on_conversions_leaves_fewer_of_them(tmp_path):
 
     mixed = without([1, 2, 4, 5])
     assert len(reasons(summarize(mixed).to_dict())["conversions"]["kernels"]) == quantizers(mixed) > 2
+    assert (
+        {"add1", "add3"}
+        <= set(reasons(summarize(mixed).to_dict())["conversions"]["layers"])
+        <= {node.name for node in nodes}
+    )
     assert quantizers(without([])) == 2
     assert quantizers(without(range(6))) == 2
+
+
+def products(path, kind="MatMul", shape=(4, 64)):
+    """As torch.export writes them: the names are counters, and the metadata holds the modules."""
+    nodes, weights, last = [], {}, "x"
+    for at, module in enumerate(["q_proj", "k_proj", "v_proj"]):
+        weights[f"val_{at}"] = np.random.default_rng(at).normal(0, 0.1, (64, 64)).astype(np.float32)
+        nodes.append(helper.make_node(kind, [last, f"val_{at}"], [last := f"y{at}"], f"node_{kind}_{at}"))
+        helper.set_metadata_props(
+            nodes[-1], {"pkg.torch.onnx.name_scopes": str(["", "attn", f"attn.{module}", "linear"])}
+        )
+        if module != "k_proj":
+            weights[f"bias_{at}"] = weights[f"val_{at}"][0]
+            nodes.append(helper.make_node("Add", [last, f"bias_{at}"], [last := f"z{at}"], f"node_Add_{at}"))
+            nodes[-1].metadata_props.extend(nodes[-2].metadata_props)
+    return saved_model(path, nodes, [helper.make_tensor_value_info("x", 1, shape)], last, weights)
+
+
+def with_dequantized_weights(source):
+    model = onnx.load(source)
+    for tensor in [tensor for tensor in model.graph.initializer if len(tensor.dims) > 1]:
+        name, integers = tensor.name, np.round(numpy_helper.to_array(tensor) * 200).astype(np.int8)
+        tensor.CopyFrom(numpy_helper.from_array(integers, f"{name}_q"))
+        model.graph.initializer.append(numpy_helper.from_array(np.float32(0.005), f"{name}_s"))
+        model.graph.node.insert(0, helper.make_node("DequantizeLinear", [f"{name}_q", f"{name}_s"], [name]))
+    return model
+
+
+def test_advice_on_dequantized_weights_gives_kernels_that_read_them(plain):
+    found = reasons(facts(with_dequantized_weights(plain)))
+    assert "conversions" not in found
+    assert sorted(found["weights_dequantized"]["layers"]) == [f"/b{at}/conv/Conv" for at in range(5)]
+    after = facts(static(plain, "static.onnx"))
+    assert after["operations"]["QLinearConv"] == 5
+    assert "weights_dequantized" not in reasons(after)
+
+
+@pytest.mark.parametrize("kind", ["MatMul", "Gemm"])
+def test_dynamic_quantization_dequantizes_no_weights(kind, tmp_path):
+    after = facts(dynamic(products(tmp_path / "float.onnx", kind), "dynamic.onnx"))
+    assert after["operations"]["DynamicQuantizeMatMul"] == 3
+    assert "weights_dequantized" not in reasons(after)
+
+
+def test_advice_on_unsigned_weights_gives_signed_kernels(plain, tmp_path):
+    save(profile(static(plain, "unsigned.onnx", weight_type=QuantType.QUInt8)), tmp_path / "kernels.xml")
+    assert len(reasons(summarize(tmp_path / "kernels.xml").to_dict())["unsigned_weights"]["layers"]) == 5
+    after = profile(static(plain, "signed.onnx", weight_type=QuantType.QInt8))
+    assert [node.inputs[3].precision for node in after.nodes if node.type == "QLinearConv"] == ["i8"] * 5
+    assert "unsigned_weights" not in reasons(summarize(after).to_dict())
+
+
+def test_advice_on_the_accuracy_level_gives_integer_kernels(tmp_path):
+    def quantized(**options):
+        quantizer = MatMulNBitsQuantizer(onnx.load(products(tmp_path / "float.onnx")), block_size=32, **options)
+        quantizer.process()
+        summary = facts(quantizer.model.model)
+        return reasons(summary), [one["precision"] for one in summary["slowest"] if one["type"] == "MatMulNBits"]
+
+    found, precisions = quantized()
+    assert (len(found["accuracy_level"]["layers"]), precisions) == (3, ["f32"] * 3)
+    assert quantized(accuracy_level=4) == ({}, ["i8"] * 3)
+
+
+def test_timed_diff_keeps_the_modules_that_the_quantizer_dropped_and_removes_no_layer(tmp_path):
+    source = products(tmp_path / "float.onnx", shape=(1, 4, 64))
+    report = diff(source, dynamic(source, "dynamic.onnx"), profile=True)
+    times = {shift["name"]: shift for shift in report.to_dict()["timing"]["by_module"]}
+    for module in "q_proj", "k_proj", "v_proj":
+        assert times[f"attn.{module}"]["before"] and times[f"attn.{module}"]["after"]
+    assert (report.removed, report.added) == ([], [])
+    assert "Kernels: 3 changed" in str(report)
+
+
+def test_timed_diff_pairs_kernels_by_their_layers(plain):
+    report = diff(static(plain, "static.onnx"), dynamic(plain, "dynamic.onnx"), profile=True)
+    retyped = {one["name"] for one in report.changed if any(c["what"] == "input_range" for c in one["changes"])}
+    assert retyped == {f"/b{at}/conv/Conv_quant" for at in range(5)}
+    types = {(c["before"], c["after"]) for one in report.changed for c in one["changes"] if c["what"] == "type"}
+    assert types <= {("QLinearConv", "ConvInteger")}
+
+
+def test_conversions_of_a_dynamic_model_name_the_layers_that_they_serve(plain):
+    graph = profile(dynamic(plain, "dynamic.onnx"))
+    for node in graph.nodes:
+        if "time_us" in node.notes:
+            node.notes["time_us"] = "1"
+    layers = reasons(summarize(graph).to_dict())["conversions"]["layers"]
+    assert sorted(layers) == [f"/b{at}/conv/Conv_quant" for at in range(5)]
+
+
+@pytest.mark.parametrize("batch", ["batch", "N", None])
+def test_open_batch_is_timed_at_1(batch, tmp_path):
+    path = products(tmp_path / "open.onnx", shape=(batch, 64))
+    for model in path, ov.Core().read_model(path):
+        assert facts(model)["profile"]["inputs"] == "x [1,64] (made up, at a batch of 1)"
+
+
+@pytest.mark.parametrize("shape", [("batch", "tokens", 64), (1, None, 64), ("sequence", 1, 64), (None,)])
+def test_any_other_open_size_needs_a_sample(shape, tmp_path):
+    with pytest.raises(ExportError, match="leaves open"):
+        profile(products(tmp_path / "open.onnx", shape=shape))
 
 
 def test_made_indices_fit_any_table_and_weights_may_be_external(tmp_path):
@@ -213,7 +321,7 @@ def test_command_exports_a_profile(plain, tmp_path):
 
 
 def test_what_cannot_be_profiled_gets_one_line(plain, tmp_path, capsys):
-    zoo.saved(zoo.demo(), tmp_path)
+    ov.save_model(ov.Model([op.relu(x := op.parameter([1, -1], np.float32))], [x]), tmp_path / "model.xml")
     save(plain, tmp_path / "export.xml")
     (tmp_path / "model.pte").touch()
     for words, expected in [

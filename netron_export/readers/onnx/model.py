@@ -24,6 +24,7 @@ from netron_export.readers.builder import Builder, Tensor, TensorType, tensor_ty
 from netron_export.readers.onnx import values
 from netron_export.readers.onnx.checks import check_model, check_names, damaged
 from netron_export.readers.onnx.inference import Inference, value_type
+from netron_export.readers.onnx.output_ranges import note_output_ranges
 from netron_export.readers.onnx.store import Tensors, are_centred, stated_width
 from netron_export.readers.onnx.weightless import onnx
 from netron_export.readers.settings import note_settings
@@ -314,7 +315,8 @@ def read(model: ModelProto, path: Path | None = None) -> GraphDesc:
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     shared = _Shared(inference, functions, opset)
     described = _Scope(shared, graph.name, {}).read(graph.node, inference.of_graph(), graph.input, outputs, graph)
-    note_settings(described, lambda constant: values.numbers_of(shared.stored.get(id(constant))))
+    for note in note_settings, note_output_ranges:
+        note(described, lambda constant: values.numbers_of(shared.stored.get(id(constant))))
     described.store = Tensors(shared.stored, path)
     return described
 

@@ -9,6 +9,7 @@ from netron_export import ops
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc
 from netron_export.graph.dtypes import element_type, narrow_width
+from netron_export.graph.settings import HALVES
 
 _NOTE_OF_ATTRIBUTE = {"primitiveType": notes.KERNEL, "originalLayersNames": notes.FUSED, "execOrder": notes.EXEC_ORDER}
 _VARYING = "MemoryInput", "MemoryOutput", "ReadValue", "Assign", "RandomUniform"
@@ -40,9 +41,11 @@ def _float_precision(node: NodeDesc) -> str | None:
 
 
 def _settle_precisions(graph: GraphDesc) -> None:
-    """A kernel reports the type of its narrow weights even where it unpacks them and computes in float."""
+    """A kernel reports the type of its narrow or 16-bit weights even where it widens them to compute."""
     for node in graph.nodes:
-        if narrow_width(node.notes.get(notes.PRECISION, "")) and (precision := _float_precision(node)):
+        reported = node.notes.get(notes.PRECISION, "")
+        may_be_of_weights = narrow_width(reported) or (reported in HALVES and ops.op_of(node).weights)
+        if may_be_of_weights and (precision := _float_precision(node)):
             node.notes[notes.PRECISION] = precision
 
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 
 from netron_export import ops
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc, PortDesc, has_weights
+from netron_export.graph.desc import RELU_LOST, GraphDesc, NodeDesc, PortDesc, has_weights
 from netron_export.graph.dtypes import is_float, type_text
 from netron_export.graph.file_format import format_version
 from netron_export.graph.limits import FORMAT_VERSION
@@ -19,7 +19,7 @@ from netron_export.matching.skeleton import Skeleton, Source, Steps, family, ske
 from netron_export.ops.record import Role
 from netron_export.quantization.stored import is_matrix
 from netron_export.reports.diff import schemes
-from netron_export.reports.diff.pair import Change, Pair
+from netron_export.reports.diff.pair import OUTPUT_RANGE, Change, Pair
 from netron_export.reports.diff.schemes import NONE
 
 _TRACED_ORIGINS = 16
@@ -72,6 +72,24 @@ def _weight_type_labels(node: NodeDesc) -> list[str]:
     return labels
 
 
+def _fates_of_relus(side: Skeleton, unpaired: list[int], other: Skeleton, twins: dict[int, int]) -> dict[int, str]:
+    """Say of each Relu that only this side has whether the other side's range does its work, where that tells."""
+    fates = {}
+    for at in unpaired:
+        node = side.nodes[at]
+        is_clip_at_zero = node.node_type == "Clamp" and node.notes.get("min", node.attrs.get("min")) in ("0", "0.0")
+        if not (node.node_type == "ReLU" or is_clip_at_zero) or "0" not in side.feeds[at]:
+            continue
+        producer, _ = side.feeds[at]["0"]
+        if producer not in twins and len(side.feeds[producer]) == 1:  # a batch norm or a bias that was fused
+            [(producer, _)] = side.feeds[producer].values()
+        if producer in twins:
+            twin = other.nodes[twins[producer]]
+            if fate := twin.output_range.fate_of_relu if twin.output_range else twin.notes.get(notes.RELU):
+                fates[at] = fate
+    return fates
+
+
 def _whole_layers(graph: GraphDesc) -> set[str]:
     return {node.name for node in graph.nodes if node.node_type == "FullyConnected"}
 
@@ -86,6 +104,8 @@ class Comparison:
         self.removed: list[int] = []
         self.added: list[int] = []
         self.changed: dict[int, list[Change]] = {}
+        self.removed_relus: dict[int, str] = {}
+        self.added_relus: dict[int, str] = {}  # these two say what is in each one's place on the other side
         self.following = 0  # layers whose outputs changed only because their inputs did
         self.untold_settings = 0
         self.untold_bits = 0  # layers of which only one side tells how many bits their weights use
@@ -101,6 +121,8 @@ class Comparison:
         back = {after: before for before, after in self.forth.items()}
         self.removed = [at for at in self.old.order if at not in self.forth]
         self.added = [at for at in self.new.order if at not in back]
+        self.removed_relus = _fates_of_relus(self.old, self.removed, self.new, self.forth)
+        self.added_relus = _fates_of_relus(self.new, self.added, self.old, back)
         self._old_origins, self._new_origins = _origins(self.old, self.forth), _origins(self.new, back)
         for after in self.new.order:
             if after in back:
@@ -212,16 +234,20 @@ class Comparison:
                 yield Change(INPUT_QUANTIZATION, was, now)
 
     def keep_only_quantization(self) -> None:
-        """A layer with weights that comes or goes takes its status with it, so it stays."""
-        wanted = OF_STATUS | {INPUT_QUANTIZATION}
+        """A layer with weights that comes or goes takes its status with it, so it stays. So does a lost Relu."""
+        wanted = OF_STATUS | {INPUT_QUANTIZATION, OUTPUT_RANGE, notes.RELU}
         kept: dict[int, list[Change]] = {}
         for at, changes in self.changed.items():
             for change in changes:
                 if change.what in wanted or change.what in _weight_type_labels(self.new.nodes[at]):
                     kept.setdefault(at, []).append(change)
         self.changed = kept
-        self.added = [at for at in self.added if has_weights(self.new.nodes[at])]
-        self.removed = [at for at in self.removed if has_weights(self.old.nodes[at])]
+        self.added = [
+            at for at in self.added if has_weights(self.new.nodes[at]) or self.added_relus.get(at) == RELU_LOST
+        ]
+        self.removed = [
+            at for at in self.removed if has_weights(self.old.nodes[at]) or self.removed_relus.get(at) == RELU_LOST
+        ]
         self.following, self.untold_settings, self.options = 0, 0, []
         for bodies in self.bodies.values():
             for body in bodies.values():

@@ -11,7 +11,7 @@ from netron_export.display.document import Finding
 from netron_export.display.labels import without_counter
 from netron_export.display.repeats import collapse
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc, walk
+from netron_export.graph.desc import RELU_LOST, GraphDesc, NodeDesc, walk
 from netron_export.graph.limits import FORMAT_VERSION
 from netron_export.grouping.modules import Placement
 from netron_export.matching.interface import OPTIONS, stand_in
@@ -27,7 +27,7 @@ from netron_export.support.text import clipped, counted, first_few, times
 _NAMES_PER_FINDING = 16
 _LONGEST_LINE = 600
 _FLOATS = {"f16", "bf16", "f32"}
-_STATUS, _OTHER, _RECAST = range(3)  # in the order of a report
+_LOST, _STATUS, _OTHER, _RECAST = range(4)  # in the order of a report
 
 
 class Entry(NamedTuple):
@@ -35,6 +35,8 @@ class Entry(NamedTuple):
     node: NodeDesc
     module: str
     changes: list[Change]
+    fate: str = ""
+    """Of a Relu that only one side has: whether a range replaces it on the other, or it is lost."""
 
 
 class _Sides(NamedTuple):
@@ -61,9 +63,17 @@ def layer_entries(comparison: Comparison, prefix: str = "") -> Iterator[Entry]:
     old = _modules(comparison.old, bool(comparison.removed))
     new = _modules(comparison.new, bool(comparison.added or comparison.changed))
     for at in comparison.added:
-        yield Entry("added", comparison.new.nodes[at], (prefix + new[at]).rstrip("."), [])
+        yield Entry(
+            "added", comparison.new.nodes[at], (prefix + new[at]).rstrip("."), [], comparison.added_relus.get(at, "")
+        )
     for at in comparison.removed:
-        yield Entry("removed", comparison.old.nodes[at], (prefix + old[at]).rstrip("."), [])
+        yield Entry(
+            "removed",
+            comparison.old.nodes[at],
+            (prefix + old[at]).rstrip("."),
+            [],
+            comparison.removed_relus.get(at, ""),
+        )
     for at, changes in comparison.changed.items():
         yield Entry("changed", comparison.new.nodes[at], (prefix + new[at]).rstrip("."), changes)
     for at, bodies in comparison.bodies.items():
@@ -116,7 +126,13 @@ def _is_recast(change: Change) -> bool:
 def _statements(entry: Entry) -> Iterator[tuple[int, str, str]]:
     """Yield what is to be said of a layer: its rank, what it has in common with others of its kind, and its text."""
     if not entry.changes:
-        yield _OTHER, f"{entry.kind} {entry.node.node_type}", f"{entry.kind} {entry.node.node_type}"
+        text = f"{entry.kind} {entry.node.node_type}"
+        if entry.fate:
+            text += f", which {'was' if entry.kind == 'added' else 'is'} {entry.fate}"
+        if entry.fate == RELU_LOST:
+            yield _LOST, text, f"{text}: the range in its place lets negative numbers pass"
+        else:
+            yield _OTHER, text, text
     recasts, of_status, others = set(), [], []
     for change in entry.changes:
         if _is_recast(change):
@@ -147,15 +163,15 @@ def _names(entries: list[Entry], sides: _Sides) -> list[str]:
     return names
 
 
-def _layer_finding(said: list[tuple[Entry, str]], sides: _Sides, with_names: bool, more: str) -> Finding:
+def _layer_finding(said: list[tuple[Entry, str]], sides: _Sides, with_names: bool, more: str, noun: str) -> Finding:
     text = " | ".join(text for text, _ in collapse((text for _, text in said), exact=False)[:2])
     entries = list({id(entry): entry for entry, _ in said}.values())
     names = _names(entries, sides) if with_names else []
-    return Finding(counted(len(entries), "layer"), clipped(text + more, _LONGEST_LINE), names)
+    return Finding(counted(len(entries), noun), clipped(text + more, _LONGEST_LINE), names)
 
 
-def findings(comparison: Comparison, entries: list[Entry]) -> list[Finding]:
-    """Return each finding once, with the layers that it is true of. Quantization comes first."""
+def findings(comparison: Comparison, entries: list[Entry], noun: str = "layer") -> list[Finding]:
+    """Return each finding once, with the layers that it is true of. A lost Relu comes first, then quantization."""
     groups: dict[tuple[int, str], list[tuple[Entry, str]]] = {}
     for entry in entries:
         for rank, key, text in _statements(entry):
@@ -166,11 +182,11 @@ def findings(comparison: Comparison, entries: list[Entry]) -> list[Finding]:
     ordered = sorted(groups.items(), key=lambda group: (group[0][0], -len(group[1]), group[0][1]))
     for (rank, _), said in ordered:
         more = ""
-        if rank == _STATUS and floats and not listed:
-            more = f"; {floats:,} left in float"
-        listed.append(_layer_finding(said, sides, rank != _RECAST, more))
+        if rank == _STATUS and floats:
+            more, floats = f"; {floats:,} left in float", 0
+        listed.append(_layer_finding(said, sides, rank != _RECAST, more, noun))
     if entries and (following := _following(comparison)):
-        listed.append(Finding(counted(following, "later layer"), "only the shape or element type follows", []))
+        listed.append(Finding(counted(following, f"later {noun}"), "only the shape or element type follows", []))
     for option in comparison.options:
         listed.append(Finding("Runtime option", clipped(change_text(option), _LONGEST_LINE), []))
     return listed

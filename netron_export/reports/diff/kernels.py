@@ -16,6 +16,8 @@ from netron_export.matching.skeleton import Skeleton, skeleton_of
 from netron_export.reports.diff.changes import Comparison, compare_graphs
 from netron_export.reports.diff.pair import Change
 
+_PLUMBING = "Reshape", "Transpose", "Reorder", "ReorderInput", "ReorderOutput"
+
 
 def is_compiled(graph: GraphDesc) -> bool:
     return run_of(graph) is not None or any(notes.KERNEL in node.notes for node in graph.nodes[:100])
@@ -102,8 +104,26 @@ def _names_most_layers(source: Skeleton, kernels: dict[str, list[NodeDesc]]) -> 
     return 2 * named > layers
 
 
+def _is_plumbing(kernel: NodeDesc) -> bool:
+    """Whether the runtime added a kernel to bring a tensor into shape for another, as the Reshapes around a Gemm."""
+    is_own_layer = kernel.name in kernel.notes.get(notes.FUSED, "").split(",")
+    return not is_own_layer and kernel.node_type in _PLUMBING
+
+
+def _compare_kernels(before: GraphDesc, after: GraphDesc) -> Comparison:
+    """Plumbing comes and goes with the kernels that it serves, so it is listed only if nothing else differs."""
+    comparison = compare_graphs(before, after)
+    removed = [at for at in comparison.removed if not _is_plumbing(comparison.old.nodes[at])]
+    added = [at for at in comparison.added if not _is_plumbing(comparison.new.nodes[at])]
+    if removed or added or comparison.changed:
+        comparison.removed, comparison.added = removed, added
+    return comparison
+
+
 def compare(before: GraphDesc, after: GraphDesc) -> Comparison:
     """A compiled model that does not name the other's layers is just another graph."""
+    if run_of(before) and run_of(after):
+        return _compare_kernels(before, after)
     if is_compiled(before) == is_compiled(after):
         return compare_graphs(before, after)
     source, compiled = (before, after) if is_compiled(after) else (after, before)

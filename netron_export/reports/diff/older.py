@@ -12,6 +12,7 @@ from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, PortDesc, cl
 from netron_export.graph.dtypes import narrow_width
 from netron_export.graph.file_format import format_version
 from netron_export.graph.scheme import LOWERED, Scheme, Status
+from netron_export.graph.settings import HALVES
 from netron_export.graph.status_notes import set_status
 from netron_export.graph.topology import Topology
 from netron_export.readers.nncf.weights import mark_narrow_floats
@@ -130,6 +131,13 @@ def mistook_precision(old: NodeDesc, new: NodeDesc) -> bool:
     """Versions 1 and 2 gave some kernels that compute in float the narrow type of an operand."""
     was, now = (bool(narrow_width(node.notes.get(notes.PRECISION, ""))) for node in (old, new))
     return was != now and old.notes.get(notes.KERNEL) == new.notes.get(notes.KERNEL)
+
+
+def mistook_half_weights(old: NodeDesc, new: NodeDesc) -> bool:
+    """Versions 1 to 3 gave a kernel the type of its 16-bit weights, whatever it computed in."""
+    stored = {port.precision for port in new.inputs if port.constant and port.precision in HALVES}
+    is_said = any(node.notes.get(notes.PRECISION) in stored for node in (old, new))
+    return is_said and old.notes.get(notes.KERNEL) == new.notes.get(notes.KERNEL)
 
 
 def with_narrow_floats(graph: GraphDesc) -> GraphDesc:

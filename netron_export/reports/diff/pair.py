@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netron_export.display import labels
 from netron_export.graph import notes
-from netron_export.graph.desc import UNRANKED, NodeDesc, PortDesc, has_weights
+from netron_export.graph.desc import UNRANKED, NodeDesc, OutputRange, PortDesc, has_weights
 from netron_export.graph.dtypes import UNKNOWN, elements, shape_text, type_text, value_text
 from netron_export.graph.scheme import FLOAT, Status
 from netron_export.matching.attributes import Settings
@@ -16,6 +16,7 @@ from netron_export.reports.diff import older, schemes
 from netron_export.reports.diff.schemes import NONE
 
 _PLACE_NOTES = notes.OUTER_INPUT, notes.OUTER_OUTPUT, notes.SLICING, notes.PURPOSE, notes.BACKEND, notes.PRECISION
+OUTPUT_RANGE = "output range"
 
 
 class Change(NamedTuple):
@@ -89,6 +90,7 @@ class Pair:
             yield from self._note_changes()
             if self.version >= 3:
                 yield from map(Change._make, self._placement_changes())
+        yield from self._relu_changes()
         # Another operation has other attributes as a matter of course.
         if mine != theirs and old.node_type == new.node_type:
             yield from self._attribute_changes(mine, theirs)
@@ -96,6 +98,17 @@ class Pair:
             yield from map(Change._make, Settings(old, new).noted_changes())
         if old.bodies.keys() != new.bodies.keys():
             yield Change("bodies", ", ".join(old.bodies) or NONE, ", ".join(new.bodies) or NONE)
+
+    def _relu_changes(self) -> Iterator[Change]:
+        """Where no name tells of a Relu, a sum whose range starts at 0 does. No calibration makes that symmetric."""
+        old, new = self.old, self.new
+        if notes.RELU in old.notes and notes.RELU in new.notes:
+            if old.notes[notes.RELU] != new.notes[notes.RELU]:
+                yield Change(notes.RELU, old.notes[notes.RELU], new.notes[notes.RELU])
+        elif (was := old.output_range) and (now := new.output_range):
+            is_sum = has_weights(new) or family(new) == "Add"
+            if is_sum and {was, now} == {OutputRange.FROM_ZERO, OutputRange.SYMMETRIC}:
+                yield Change(OUTPUT_RANGE, was.value, now.value)
 
     def _attribute_changes(self, mine: dict[str, str], theirs: dict[str, str]) -> Iterator[Change]:
         # Format 1 kept calibrated numbers of PyTorch and TVM among the attributes.
@@ -139,10 +152,11 @@ class Pair:
     def _note_changes(self) -> Iterator[Change]:
         old, new = self.old.notes, self.new.notes
         keys = list(_PLACE_NOTES)
-        if self.is_older and has_weights(self.new):
-            # Format 1 gave the type of a kernel's weights for the one that it computes in.
-            keys.remove(notes.PRECISION)
-        elif self.version < 3 and older.mistook_precision(self.old, self.new):
+        if (
+            (self.is_older and has_weights(self.new))  # format 1 gave the type of a kernel's weights
+            or (self.version < 3 and older.mistook_precision(self.old, self.new))
+            or (self.version < 4 and older.mistook_half_weights(self.old, self.new))
+        ):
             keys.remove(notes.PRECISION)
         if self.has_same_status and self.old.node_type == self.new.node_type:
             keys += [key for key in (notes.SOURCE_TYPE, notes.DOMAIN, notes.BITS) if key in old and key in new]

@@ -96,6 +96,8 @@ class Diff(Report):
             facts: dict[str, object] = {"name": entry.node.name, "type": entry.node.node_type, "module": entry.module}
             if entry.changes:
                 facts["changes"] = [change._asdict() for change in entry.changes]
+            if entry.fate:
+                facts["fate"] = entry.fate
             listed.append(facts)
         if kind == "changed":
             before, after = map(dict, self._faults)
@@ -111,7 +113,7 @@ class Diff(Report):
 
     @property
     def removed(self) -> list[dict[str, Any]]:
-        """The layers that only the first model has."""
+        """The layers that only the first model has. A Relu has a ``fate``, where a zero point tells it."""
         return self._listed("removed")
 
     @property
@@ -152,7 +154,7 @@ class Diff(Report):
 
     def _headline(self) -> str:
         if counts := [f"{count:,} {kind}" for kind, count in self._counts().items()]:
-            return f"Layers: {', '.join(counts)}"
+            return f"{'Kernels' if self._times else 'Layers'}: {', '.join(counts)}"
         if any(self._faults):
             return "The same layers, but with unusable numbers"
         if self._comparison.is_of_layers_alone:
@@ -163,7 +165,8 @@ class Diff(Report):
 
     def _findings(self) -> list[Finding]:
         """Nearly all kernels of two timed models differ, and that list is not to drown the times."""
-        listed = [*fault_findings(*self._faults), *findings(self._comparison, self._layers)]
+        noun = "kernel" if self._times else "layer"
+        listed = [*fault_findings(*self._faults), *findings(self._comparison, self._layers, noun)]
         if not self._times:
             return listed
         first = [one._replace(names=first_few(one.names, _NAMES_AFTER_TIMES)) for one in listed[:_FINDINGS_AFTER_TIMES]]

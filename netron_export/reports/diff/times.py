@@ -135,5 +135,5 @@ class Times(NamedTuple):
 
 
 def times_of(before: GraphDesc, after: GraphDesc, in_turns: bool) -> Times | None:
-    times = Times(timing_of(before), timing_of(after), in_turns)
+    times = Times(timing_of(before, after), timing_of(after, before), in_turns)
     return times if times.before.total and times.after.total else None

@@ -21,9 +21,10 @@ from netron_export.display.document import (
     listing,
 )
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc
+from netron_export.graph.desc import GraphDesc, NodeDesc, has_weights
 from netron_export.graph.run import Run, run_of
-from netron_export.reports.summary.slowness import Reason, conversion_time, reasons_of, time_of
+from netron_export.ops import inserted
+from netron_export.reports.summary.slowness import Reason, conversion_time, layers_served, reasons_of, time_of
 from netron_export.selection.patterns import Finder, path_text
 from netron_export.support.text import first_few, percent
 
@@ -128,8 +129,27 @@ class Timing(NamedTuple):
         return Document([listing("", list(facts.items())), *self.parts()], headline)
 
 
-def timing_of(graph: GraphDesc) -> Timing:
+def _modules_from_twin(graph: GraphDesc, twin: GraphDesc) -> dict[int, str]:
+    """Return the modules of the layers that a quantizer replaced, by the ``id`` of each kernel that serves one.
+
+    ONNX Runtime's quantizer drops the metadata that names a layer's module. The twin still has it.
+    """
+    finder, modules = Finder(twin), {}
+    for kernel, path in zip(finder.nodes, finder.modules, strict=True):
+        if has_weights(kernel) and notes.FUSED in kernel.notes:
+            modules[kernel.notes[notes.FUSED]] = path_text(path)
+    lent = {}
+    for kernel_id, layers in layers_served(graph).items():
+        found = {None if layer in modules else modules.get(inserted.float_name(layer)) for layer in layers}
+        if len(found) == 1 and (module := found.pop()):
+            lent[kernel_id] = module
+    return lent
+
+
+def timing_of(graph: GraphDesc, twin: GraphDesc | None = None) -> Timing:
+    """``twin`` has the kernels that these are compared with."""
     finder = Finder(graph)
+    lent = _modules_from_twin(graph, twin) if twin else {}
     timed = []
     by_type: Counter[str] = Counter()
     by_module: Counter[str] = Counter()
@@ -141,9 +161,9 @@ def timing_of(graph: GraphDesc) -> Timing:
         by_type[node.node_type] += time_of(node)
         by_precision[node.notes.get(notes.PRECISION, "unknown")] += time_of(node)
         # The same module of all blocks is one entry: it is the kind of layer that one can change.
-        module = re.sub(r"\.[0-9]+(?=\.|$)", ".*", path_text(finder.modules[at]))
+        module = re.sub(r"\.[0-9]+(?=\.|$)", ".*", lent.get(id(node)) or path_text(finder.modules[at]))
         by_module[module or "(no module)"] += time_of(node)
     timed.sort(key=time_of, reverse=True)
     run, conversions = run_of(graph), sum(map(conversion_time, timed))
-    reasons = reasons_of(finder.nodes) if timed else []
+    reasons = reasons_of(graph) if timed else []
     return Timing(timed[:_LISTED], by_type, by_module, by_precision, conversions, reasons, run, finder)

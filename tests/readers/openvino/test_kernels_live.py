@@ -6,7 +6,7 @@ import openvino as ov
 import openvino.opset13 as op
 import pytest
 
-from netron_export import check, diff, save, summarize
+from netron_export import check, diff, load, save, summarize
 
 SHAPE = (1, 16, 8, 8)
 RANDOM = np.random.default_rng(0)
@@ -107,3 +107,16 @@ def test_deconvolution_has_the_precision_of_the_data_that_it_got(config):
     [shown] = [one for one in summarize(compiled).to_dict()["slowest"] if one["type"] == "Deconvolution"]
     assert shown["precision"] == data.get_type_name()
     assert (f"ran in {data.get_type_name()}" in str(diff(model, compiled))) == data.is_real()
+
+
+def test_kernel_with_f16_weights_computes_in_f32_and_equals_its_older_export(tmp_path):
+    x = op.parameter(SHAPE, np.float32, name="x")
+    layer = op.matmul(op.reshape(x, [16, 64], False), numbers(64, 64), False, True)
+    ov.save_model(ov.Model([named(layer, "fc")], [x]), tmp_path / "half.xml", compress_to_fp16=True)
+    compiled = timed(tmp_path / "half.xml")
+    older = load(compiled)
+    [kernel] = [node for node in older.nodes if node.type == "FullyConnected"]
+    assert kernel.notes["runtime_precision"] == "f32"
+    kernel.notes["runtime_precision"] = kernel.inputs[1].precision
+    older.view["recorded_by"] = "3"
+    assert not diff(older, compiled)
