@@ -11,7 +11,7 @@ from netron_export.errors import ExportError
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
 from netron_export.grouping.modes import GroupFunction
 from netron_export.pipeline import questions
-from netron_export.pipeline.blame import blame_of
+from netron_export.pipeline.blame import blame_of, refuse_strangers
 from netron_export.pipeline.export import export
 from netron_export.pipeline.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
 from netron_export.pipeline.profiles import profiles_of
@@ -262,5 +262,6 @@ def blame(
     """
     with progress.shown():
         report = blame_of(original, quantized, data, metric, fallback)
+        refuse_strangers(report)
     report._inputs = files_read(original, quantized, fallback, data=data)
     return report

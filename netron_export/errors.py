@@ -23,6 +23,10 @@ class NoMatchError(ExportError):
     """A pattern means no layer. Another model of the same folder may still have one."""
 
 
+class EditError(ExportError):
+    """A model that we edited does not compute what the untouched one does, or cannot be made at all."""
+
+
 class NotTwinsError(ExportError):
     """Two models are not the same one in two precisions."""
 

@@ -3,29 +3,42 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Callable
 from functools import cached_property
 from itertools import chain
+from typing import TypeVar
 
 from netron_export import backends
 from netron_export.accuracy.causes import Diagnosis, diagnose
 from netron_export.accuracy.causes.evidence import CauseTest, Evidence
-from netron_export.accuracy.findings import Cause, Deployed, Figure, LayerResult, NonFinite, Range, Repair
-from netron_export.accuracy.measure.layers import LayerMeasurement, first_non_finite
+from netron_export.accuracy.findings import (
+    FLOAT,
+    Cause,
+    Deployed,
+    Figure,
+    LayerResult,
+    NonFinite,
+    NotMeasured,
+    Range,
+    Repair,
+)
+from netron_export.accuracy.measure.layers import LayerMeasurement, failure_text, first_non_finite
 from netron_export.accuracy.measure.outputs import OutputMeasurement, output_order
 from netron_export.accuracy.metrics.estimate import EXACT_DB, decibels, estimate_in_db
 from netron_export.accuracy.metrics.metric import metric_of
-from netron_export.accuracy.metrics.outputs import outputs_of
+from netron_export.accuracy.metrics.outputs import Output, outputs_of
 from netron_export.accuracy.pairing.layers import Layer, Pairing
 from netron_export.accuracy.pairing.weights import find_moved_scales, layer_of_other_checkpoint
 from netron_export.accuracy.repair.repairs import Repairs
 from netron_export.accuracy.repair.source import LayerSource, fallback_source, weight_bytes
-from netron_export.backends.base import Alignable, Backend, Editable
+from netron_export.backends.base import Alignable, Backend, Editable, tensor_reader
 from netron_export.backends.network import Network
 from netron_export.errors import ExportError, NotTwinsError
 from netron_export.graph.desc import GraphDesc
 from netron_export.graph.topology import Topology
 from netron_export.grouping.modules import Placement
 from netron_export.samples import NO_SAMPLES, Data, sample_count, samples
+from netron_export.samples.inputs import Sample
 from netron_export.selection.patterns import Finder, path_text
 from netron_export.support import progress
 from netron_export.toolkits import toolkit_of
@@ -33,6 +46,8 @@ from netron_export.toolkits.base import Fault, Quantization, QuantizedLayer, Too
 
 # Unrelated weights give -3 dB, and the coarsest rounding still gives more than this.
 _UNRELATED_DB = -1.0
+_RELATED_DB, _MOST_LONE = 3.0, 0.25
+_Result = TypeVar("_Result")
 _PASS_CHECKPOINT = "Pass the checkpoint that was quantized; after training with quantizers, its weights from then."
 
 
@@ -60,6 +75,12 @@ def _vocabulary(network: Network) -> int:
     return words if words != width else 0
 
 
+def _readable_outputs(network: Network, sample: Sample) -> list[Output]:
+    outputs = outputs_of(network)
+    tensor_reader(network.backend, [tensor for output in outputs for tensor in output.wanted])(sample)
+    return outputs
+
+
 def _quantized_layer(layer: Layer) -> QuantizedLayer:
     return QuantizedLayer(layer.reference.node.view, layer.candidate.node.view, layer.status)
 
@@ -83,12 +104,20 @@ class Analysis:
         self.is_by_size = fallback is not None
         """Whether the repair is the curve against the size, and not the few layers that help most."""
 
-        self._reference_network, inputs = Network(self.reference), self.reference.inputs
-        outputs, vocabulary = outputs_of(self._reference_network), _vocabulary(self._reference_network)
+        self._lost: list[NotMeasured] = []
+        self._stop = ""
+
+        inputs = self.reference.inputs
         count, stream = sample_count(data, inputs), samples(given.source, inputs)
         if (first := next(stream, None)) is None:
             raise ExportError(NO_SAMPLES)
-        measured = self.measured = OutputMeasurement(self.reference, self.candidate, outputs, chosen, vocabulary)
+        self._reference_network = network = self._attempt("the float model's graph", lambda: Network(self.reference))
+        outputs = self._attempt("the outputs' parts", lambda: _readable_outputs(network, first)) if network else None
+        vocabulary = _vocabulary(network) if network else 0
+        measured = self.measured = OutputMeasurement(self.reference, self.candidate, outputs, chosen, vocabulary, first)
+        for kept in measured.kept_optimizations:
+            reason = f"{self.candidate.runtime} runs it only if it {kept.words}"
+            self._lost.append(NotMeasured("the model just as it is written", reason))
         measured.run(chain([first], stream), count)
 
         comparison, score = measured.written.comparison, measured.score
@@ -98,13 +127,40 @@ class Analysis:
             raise ExportError(f"no output can be compared: {name} is left out ({reason}). Give other samples.")
         self.outputs = [(part.name, estimate_in_db(part.ratios, part.ratio)) for part in parts]
         self.output_db = score.db if parts else -EXACT_DB
-        self.output_names, self.sample_names = [output.name for output in outputs], measured.sample_names
+        self.output_names, self.sample_names = [output.name for output in measured.outputs], measured.sample_names
         self.metric = Figure(
             chosen.name, score.value, measured.written.scorer.perfect, score.loss <= measured.fine_loss
         )
         self.written, self.of_logits = measured.written.figures, measured.written.of_logits
         self.own_noise_db = decibels(measured.own_noise) if measured.is_random else None
         """How near two runs of the reference are, if they differ enough to matter."""
+
+    def _attempt(self, name: str, step: Callable[[], _Result]) -> _Result | None:
+        """Return a step's result, or None after noting why there is none. Models that are no twins stay an error."""
+        if self._stop:
+            return None
+        try:
+            with progress.shown():
+                return step()
+        except NotTwinsError:
+            raise
+        except Exception as error:  # whatever an edit of ours meets must cost only its step
+            self._lost.append(NotMeasured(name, failure_text(error)))
+            return None
+
+    def stop(self, reason: str) -> None:
+        """Leave out the steps that have not run yet."""
+        self._stop = reason
+        self._lost.append(NotMeasured("the layers, the causes and the repair", reason))
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self._stop)
+
+    @property
+    def not_measured(self) -> list[NotMeasured]:
+        """What the steps so far could not measure."""
+        return list(dict.fromkeys(self._lost))
 
     @property
     def samples(self) -> int:
@@ -118,49 +174,66 @@ class Analysis:
             figures=self.measured.deployed.figures if self.measured.deployed else None,
             reason=f"{runtime} {', and '.join(one.words for one in harmful)}" if harmful else None,
             settings=[one.setting for one in harmful if one.setting],
+            input_group=max((one.input_group for one in harmful), default=0),
             in_kernels=any(one.in_kernels for one in harmful),
         )
 
     @cached_property
-    def _candidate_network(self) -> Network:
-        return Network(self.candidate)
+    def batch_db(self) -> float | None:
+        """How near a sample's outputs are in two batches, if they depend on the other samples there."""
+        return self._attempt("whether a result depends on its batch", self.measured.batch_dependence)
+
+    @cached_property
+    def _candidate_network(self) -> Network | None:
+        return self._attempt("the quantized model's graph", lambda: Network(self.candidate))
 
     @property
     def graph(self) -> GraphDesc:
-        return self._candidate_network.folded
+        return self._candidate_network.folded if self._candidate_network else GraphDesc([], [])
 
     @cached_property
     def bytes(self) -> int:
-        return weight_bytes(self._candidate_network)
+        return weight_bytes(self._candidate_network) if self._candidate_network else 0
 
     @property
     def is_reference_quantized(self) -> bool:
-        return self._reference_network.is_quantized
+        return bool(self._reference_network and self._reference_network.is_quantized)
 
-    @property
+    @cached_property
     def is_same_model(self) -> bool:
-        """Whether the outputs are equal, and no layer was quantized anew."""
-        return not self.measured.written.comparison.ratio and not self._pairing.layers
+        """Whether the outputs are equal, and no layer is known to be quantized anew."""
+        return not self.measured.written.comparison.ratio and not (self._pairing and self._pairing.layers)
 
-    def _paired_with(self, network: Network) -> Pairing:
-        pairing = Pairing(network, self._candidate_network, output_order(network.backend, self.candidate))
+    def _paired(self, network: Network, candidate: Network) -> Pairing:
+        """Return the pairing of two models. A layer without a twin is only lost, unless the models are unrelated."""
+        pairing = Pairing(network, candidate, output_order(network.backend, self.candidate))
+        weighted = sum(node.has_weights for node in (*network.shown, *candidate.shown))
         for node in pairing.lone:
             which = "second" if node.backend is self.candidate else "first"
-            raise NotTwinsError(f"only the {which} has a layer {node.name} of this size")
-        if network.is_quantized and not pairing.candidate.is_quantized:
-            raise ExportError("the first model is the quantized one. Pass the float model first.")
+            is_unrelated = self.output_db < _RELATED_DB or network is not self._reference_network
+            if is_unrelated and len(pairing.lone) >= _MOST_LONE * weighted:
+                raise NotTwinsError(f"only the {which} has a layer {node.name} of this size")
+            self._lost.append(NotMeasured(node.name, "the other model has no such layer"))
+        if network.is_quantized and not candidate.is_quantized:
+            raise NotTwinsError("the first is the quantized one", "Pass the float model first.")
         if isinstance(self.candidate, Editable):
-            find_moved_scales(pairing)
+            self._attempt("the scales that AWQ moved", lambda: find_moved_scales(pairing))
         return pairing
 
     @cached_property
-    def _pairing(self) -> Pairing:
-        return self._paired_with(self._reference_network)
+    def _pairing(self) -> Pairing | None:
+        reference, candidate = self._reference_network, self._candidate_network
+        return (
+            self._attempt("the layers", lambda: self._paired(reference, candidate)) if reference and candidate else None
+        )
 
-    @cached_property
-    def _errors(self) -> LayerMeasurement:
-        errors = LayerMeasurement(self._pairing)
-        errors.run(self.measured.cached, with_own=isinstance(self.candidate, Editable))
+    def _measure_layers(self, pairing: Pairing) -> LayerMeasurement:
+        errors = LayerMeasurement(pairing)
+        errors.run(self.measured, with_own=isinstance(self.candidate, Editable))
+        self._lost += errors.not_measured
+        if not isinstance(self.candidate, Editable):
+            reason = f"a model in {self.candidate.runtime} cannot be edited"
+            self._lost.append(NotMeasured("the layers' own errors, the causes and the repair", reason))
         wholes = [error.channels.whole for layer, error in errors.own.items() if layer.has_weights]
         dbs = [decibels(whole.ratio) for whole in wholes if whole.signal]
         is_finite = errors.is_finite and self.measured.non_finite is None
@@ -172,35 +245,50 @@ class Analysis:
         return errors
 
     @cached_property
+    def _errors(self) -> LayerMeasurement | None:
+        pairing = self._pairing
+        return self._attempt("the layers' errors", lambda: self._measure_layers(pairing)) if pairing else None
+
+    @property
     def non_finite(self) -> NonFinite | None:
+        """Where the outputs' NaN or infinity begins; or, once the layers are measured, one that stays inside."""
+        return self._non_finite if self.measured.non_finite or "_errors" in vars(self) else None
+
+    @cached_property
+    def _non_finite(self) -> NonFinite | None:
         if self.measured.non_finite:
             backend, inputs = self.measured.non_finite[0], [self.measured.non_finite[1]]
-        elif not self._errors.is_finite:
+        elif self._errors and not self._errors.is_finite:
             backend, inputs = self.candidate, [sample.inputs for sample in self.measured.cached]
         else:
             return None
         is_reference = backend is self.reference
-        node = first_non_finite(self._reference_network if is_reference else self._candidate_network, inputs)
-        if node is None:
-            return None
-        return NonFinite("original" if is_reference else "quantized", node.name + " (an input)" * (not node.inputs))
+        network = self._reference_network if is_reference else self._candidate_network
+        node = network and self._attempt("where the NaN begins", lambda: first_non_finite(network, inputs))
+        name = node.name + " (an input)" * (not node.inputs) if node else "an unknown layer"
+        return (
+            NonFinite("original" if is_reference else "quantized", name) if node or self.measured.non_finite else None
+        )
 
     @cached_property
     def quantization(self) -> Quantization:
-        nodes = self._candidate_network.shown
+        nodes = self._candidate_network.shown if self._candidate_network else []
         in_float = [node.view for node in nodes if node.has_weights and not (node.status and node.status.weight_bits)]
-        return Quantization(self.reference, self.candidate, list(map(_quantized_layer, self._pairing.layers)), in_float)
+        layers = list(map(_quantized_layer, self._pairing.layers if self._pairing else ()))
+        return Quantization(self.reference, self.candidate, layers, in_float)
 
     @cached_property
     def toolkit(self) -> Toolkit:
-        return toolkit_of(self.quantization)
+        return toolkit_of(self.quantization) if self._pairing else Toolkit()
 
     @cached_property
     def _results(self) -> dict[Layer, LayerResult]:
-        modules = dict(zip(self._candidate_network.shown, Placement(Topology(self.graph)).paths, strict=True))
+        if (errors := self._errors) is None:
+            return {}
+        modules = dict(zip(errors.pairing.candidate.shown, Placement(Topology(self.graph)).paths, strict=True))
         results, finder = {}, Finder(self.graph)
-        for layer in self._pairing.layers:
-            node, own, total = layer.candidate.node, self._errors.own.get(layer), self._errors.total.get(layer)
+        for layer in dict.fromkeys([*errors.worst_first(), *errors.pairing.layers]):
+            node, own, total = layer.candidate.node, errors.own.get(layer), errors.total.get(layer)
             results[layer] = LayerResult(
                 name=layer.name,
                 toolkit_name=self.toolkit.layer_name(layer.reference.node.desc),
@@ -213,14 +301,17 @@ class Analysis:
             )
         return results
 
-    @cached_property
+    @property
     def layers(self) -> list[LayerResult]:
         """The worst comes first."""
-        return [self._results[layer] for layer in dict.fromkeys([*self._errors.worst_first(), *self._results])]
+        return list(self._results.values())
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        return diagnose(self.measured, self._errors, self.deployed)
+        errors = self._errors
+        diagnosis = errors and self._attempt("the causes", lambda: diagnose(self.measured, errors, self.deployed))
+        self._lost += diagnosis.not_measured if diagnosis else []
+        return diagnosis or Diagnosis([], {}, [])
 
     @property
     def ranges(self) -> dict[str, Range]:
@@ -237,6 +328,8 @@ class Analysis:
             remark = f"{self.toolkit.name} has no further setting for this. A repair may help: see the advice."
         elif not code:
             remark = "The model does not say which toolkit made it. See the advice."
+        if test.name == "saturation" and not code:
+            code = " and ".join(self.deployed.settings)
         alone, mended = (
             score and score.value for score in (evidence.alone, evidence.mended if test.mended_by else None)
         )
@@ -249,23 +342,29 @@ class Analysis:
 
     @cached_property
     def fallback(self) -> LayerSource | None:
-        if self._fallback is None:
+        if self._fallback is None or (errors := self._errors) is None:
             return None
         try:
-            source = fallback_source(self._pairing, self._paired_with(Network(self._fallback)))
+            with_fallback = self._paired(Network(self._fallback), errors.pairing.candidate)
         except NotTwinsError as error:
             raise ExportError(f"with the fallback as the first model: {error}") from error
-        offered = [source.offered[layer] for layer in self._errors.worst_first() if layer in source.offered]
-        if layer := layer_of_other_checkpoint(offered):
-            raise NotTwinsError(
-                f"in {layer.name}, the fallback's weights are not those that were rounded", _PASS_CHECKPOINT
-            )
+        source = fallback_source(errors.pairing, with_fallback)
+        if layer := layer_of_other_checkpoint(
+            source.offered[one] for one in errors.worst_first() if one in source.offered
+        ):
+            cause = f"in {layer.name}, the fallback's weights are not those that were rounded"
+            raise NotTwinsError(cause, _PASS_CHECKPOINT)
         return source
 
     @cached_property
     def repairs(self) -> Repairs:
+        if self._errors is None or (not self._errors.own and self._errors.pairing.layers):
+            raise ExportError(f"there is no repair: {self._lost[-1].reason}. Quantize again with another setting.")
         return Repairs(self.measured, self._errors, self._results, self.fallback, self.toolkit, self.quantization)
 
     @cached_property
     def repair(self) -> Repair:
-        return self.repairs.by_size() if self.is_by_size else self.repairs.by_gain()
+        repair = None
+        if self._errors and self._errors.own:
+            repair = self._attempt("the repair", self.repairs.by_size if self.is_by_size else self.repairs.by_gain)
+        return repair or Repair(FLOAT, False, self.measured.score, [], 0, self.samples, 0, None, self.layers)

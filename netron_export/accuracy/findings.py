@@ -63,6 +63,13 @@ class NonFinite(NamedTuple):
     name: str
 
 
+class NotMeasured(NamedTuple):
+    """A layer or a step that was lost, or not asked for."""
+
+    name: str
+    reason: str
+
+
 class Range(NamedTuple):
     """A static quantizer against the reference's values. They are calibrated values, and enter no export."""
 
@@ -120,6 +127,8 @@ class Deployed(NamedTuple):
     """None if the model does not run with the runtime's defaults."""
     reason: str | None
     settings: list[str]
+    input_group: int = 0
+    """The runtime's rounding of inputs, in groups of so many, is among the reasons."""
     in_kernels: bool = False
     """The processor's integer kernels are among the reasons."""
 

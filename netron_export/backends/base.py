@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from netron_export.backends.network import Edge, Node, Tensor
-from netron_export.errors import ExportError
+from netron_export.errors import EditError, ExportError
 from netron_export.graph.desc import GraphDesc
 from netron_export.samples.inputs import Array, Input, Sample
 
@@ -28,6 +28,8 @@ class Optimization(NamedTuple):
     """What turns it off, if the user can."""
     in_kernels: bool = False
     """It is a fault of the processor's integer kernels."""
+    input_group: int = 0
+    """It rounds the inputs of compressed layers to 8 bits, with a scale for so many values."""
 
 
 class Backend(Protocol):
@@ -132,9 +134,9 @@ def does_not_run(reason: str) -> ExportError:
 
 def editor_of(backend: Backend, *others: Backend) -> Editor:
     if not isinstance(backend, Editable):
-        raise ExportError(f"a model in {backend.runtime} cannot be edited")
+        raise EditError(f"a model in {backend.runtime} cannot be edited")
     if any(other.runtime != backend.runtime for other in others):
-        raise ExportError("layers cannot be moved between models of two kinds")
+        raise EditError("layers cannot be moved between models of two kinds")
     return backend.editor(*others)
 
 

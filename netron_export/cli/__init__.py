@@ -44,7 +44,10 @@ def _answer(words: list[str]) -> int:
     try:
         lines, answer = commands.run(words)
         with suppress(BrokenPipeError):  # the reader has seen enough, as `head` does
-            sys.stdout.writelines(f"{line}\n" for line in lines)
+            for line in lines:
+                sys.stdout.write(f"{line}\n")
+                if callable(answer):  # such lines come one by one
+                    sys.stdout.flush()
             sys.stdout.flush()
         is_well = answer() if callable(answer) else answer
     except ExportError as error:

@@ -15,12 +15,14 @@ from netron_export import backends
 from netron_export.display.document import Document
 from netron_export.display.render import as_text
 from netron_export.errors import ExportError, first_line
+from netron_export.pipeline.blame import blame_of, refuse_strangers, reports_in
 from netron_export.pipeline.targets import check_model, files_read
-from netron_export.readers.folders import model_file
-from netron_export.reports.blame.report import Blame, checked_count, sized_model
+from netron_export.readers.folders import Models, model_file
+from netron_export.reports.blame.report import Blame, checked_count, for_a_shell, sized_model
 from netron_export.reports.summary.precision_map import precision_maps
+from netron_export.support import progress
 from netron_export.support.sizes import bytes_in
-from netron_export.support.text import counted, size_text, visible
+from netron_export.support.text import counted, printable, size_text, visible
 
 
 def inputs_of(args: Namespace) -> list[Path]:
@@ -71,8 +73,20 @@ def metric_named(name: str) -> Any:
     return function
 
 
-def write_repaired(report: Blame, args: Namespace) -> list[str]:
-    """Return the lines that show where a size was spent."""
+def measured(args: Namespace, original: Models[Any], quantized: Models[Any]) -> Blame:
+    """Return the report with the outputs measured. What could still refuse a flag is done before a line is printed."""
+    with progress.shown():
+        report = blame_of(original, quantized, args.data, metric_named(args.metric), args.fallback)
+        report._inputs = inputs_of(args)
+        if args.repaired is not None or args.fallback is not None:
+            refuse_strangers(report)
+    for one in reports_in(report).values():
+        for_a_shell(one, args.size)
+    return report
+
+
+def write_repaired(report: Blame, args: Namespace) -> None:
+    """Write the model, and show where a size was spent."""
     if args.size is None:
         model, spent = report.repaired(args.count), ""
     else:
@@ -80,6 +94,6 @@ def write_repaired(report: Blame, args: Namespace) -> list[str]:
         spent = f", with {counted(count, 'layer')} repaired and {size_text(size)} of weights"
     backends.load(model).save(Path(args.repaired))
     print(f"wrote {visible(args.repaired)}{spent}", file=sys.stderr)
-    if args.format != "text" or (args.size is None and args.fallback is None):
-        return []
-    return [f"\n{as_text(Document([one.part()]))}" for one in precision_maps(netron_export.summarize(model)._layers)]
+    if args.format == "text" and (args.size is not None or args.fallback is not None):
+        for one in precision_maps(netron_export.summarize(model)._layers):
+            print(f"\n{printable(as_text(Document([one.part()])))}")

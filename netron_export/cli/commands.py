@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 class Answer(NamedTuple):
     lines: Iterable[str] = ()
     is_well: bool | Callable[[], bool] = True
-    """A function is asked once the lines are printed, so that a gate's error does not cost the report."""
+    """A function is called once the lines are printed, so that neither its work nor its error holds them up."""
 
 
 def _view(args: Namespace) -> View:
@@ -173,23 +173,28 @@ def _diff(args: Namespace) -> Answer:
 def _blame(args: Namespace) -> Answer:
     from netron_export.cli import blame as blaming
     from netron_export.cli import threshold
-    from netron_export.reports.blame.report import for_a_shell, repair_code
+    from netron_export.pipeline.blame import reports_in
+    from netron_export.reports.blame.report import repair_code, texts_as_ready
 
     threshold.check_threshold(args)
     blaming.check_flags(args)
     original, quantized = models_of(args.original), models_of(args.quantized)
     _check_picture(args.output, blaming.inputs_of(args), original, quantized)
-    metric = blaming.metric_named(args.metric)
-    report = netron_export.blame(original, quantized, args.data, metric=metric, fallback=args.fallback)
-    reports = Models("", getattr(report, "models", {"the model": report}), is_several=hasattr(report, "models"))
-    for one in reports.values():
-        for_a_shell(one, by_size=args.size is not None)
+    report = blaming.measured(args, original, quantized)
+    reports = reports_in(report)
     answer = threshold.judge(report, reports, args)
-    _draw(report, args.output)
-    spent = [] if args.repaired is None else blaming.write_repaired(report, args)
-    if args.ignored_scope is None:
-        return Answer([*_printed(report, args), *spent], answer)
-    return Answer(_under_names(reports.map(lambda one: [repair_code(one, args.ignored_scope)]), "# {}"), answer)
+
+    def finish() -> bool:
+        _draw(report, args.output)
+        if args.repaired is not None:
+            blaming.write_repaired(report, args)
+        return answer()
+
+    if args.ignored_scope is not None:
+        return Answer(_under_names(reports.map(lambda one: [repair_code(one, args.ignored_scope)]), "# {}"), finish)
+    if args.format != "text" or reports.is_several or args.output in output.STANDARD_OUTPUT:
+        return Answer(_printed(report, args), finish)
+    return Answer(("\n" * bool(at) + text for at, text in enumerate(texts_as_ready(report))), finish)
 
 
 _RUN: dict[str | None, Callable[[Namespace], Answer]] = {

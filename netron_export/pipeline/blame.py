@@ -30,9 +30,7 @@ def _data_by_model(models: list[str], data: Any) -> dict[str, Any]:
 def _blame_of_pair(original: Any, quantized: Any, data: Any, metric: object, fallback: Any) -> Blame:
     from netron_export.accuracy.analysis import Analysis
 
-    analysis = Analysis(original, quantized, data, metric, fallback)
-    _ = analysis.layers, analysis.fallback  # these refuse models that are no twins
-    return Blame(analysis)
+    return Blame(Analysis(original, quantized, data, metric, fallback))
 
 
 def _fallback_for(name: str, plain: Models[Any], fallbacks: Models[Any] | None) -> Any:
@@ -83,6 +81,16 @@ def _blame_of_folders(
         else:
             gaps.append(Gap(name, "it has no samples", f"Put {name}.npz among the data, or pass the files themselves"))
     return FolderBlame(rounded.title, reports, gaps)
+
+
+def reports_in(report: Blame) -> Models[Blame]:
+    return Models("", getattr(report, "models", {"the model": report}), is_several=hasattr(report, "models"))
+
+
+def refuse_strangers(report: Blame) -> None:
+    """Measure the layers, which shows whether the models are twins."""
+    for one in reports_in(report).values():
+        _ = one._analysis.layers, one._analysis.fallback
 
 
 def blame_of(original: Any, quantized: Any, data: Any, metric: object, fallback: Any) -> Blame:

@@ -117,8 +117,12 @@ def _one_by_one(whole: Any, inputs: Sequence[Input], place: str) -> Iterator[Sam
     arrays = _arrays(whole, inputs, place)
     given = [(arrays[one.names[0]], one) for one in _needed(inputs)]
     is_stack = all(_is_stack(array, one) for array, one in given)
-    is_batch = all(_is_batch(array, one) for array, one in given)
-    counts = {len(array) for array, _ in given} if is_stack or is_batch else set()
+    are_batches = [not is_stack and _is_batch(array, one) for array, one in given]
+    # Beside such arrays, a vector may hold one number for each sample.
+    are_numbers = [any(are_batches) and array.ndim == 1 and fits((1,), one) for array, one in given]
+    keep_axis = [is_batch or is_number for is_batch, is_number in zip(are_batches, are_numbers, strict=True)]
+    are_several = all(keeps or _is_stack(*pair) for keeps, pair in zip(keep_axis, given, strict=True))
+    counts = {len(array) for array, _ in given} if are_several else set()
     if len(counts) != 1 or counts == {0}:
         if all(_lacks_batch(array, one) for array, one in given):
             arrays = {one.names[0]: np.asarray(array)[None] for array, one in given}
@@ -126,8 +130,9 @@ def _one_by_one(whole: Any, inputs: Sequence[Input], place: str) -> Iterator[Sam
         return
     count = counts.pop()
     for at in range(count):
-        index = at if is_stack else slice(at, at + 1)
-        part = {one.names[0]: array[index] for array, one in given}
+        part = {}
+        for (array, one), keeps in zip(given, keep_axis, strict=True):
+            part[one.names[0]] = array[slice(at, at + 1) if keeps else at]
         yield _finished(part, inputs, f"{place}, sample {at + 1}" if count > 1 else place)
 
 

@@ -14,7 +14,7 @@ from netron_export.toolkits.recipe import Recipe, arguments_source
 if TYPE_CHECKING:
     from netron_export.backends.base import Backend
 
-INPUTS, CLIPPING = "inputs", "clipping"
+INPUTS, CLIPPING, NARROWED = "inputs", "clipping", "narrowed"
 LIKE_THESE = "Calibrate on samples like these, prepared in the same way."
 
 
@@ -77,7 +77,10 @@ class Fault(NamedTuple):
     names: Sequence[str]
     layers: Sequence[QuantizedLayer]
     mostly: str = ""
-    """For ``rounding``: what makes most of the error, if that is the inputs' rounding or their clipping."""
+    """For ``rounding``: what makes most of the error, if that is the inputs' rounding or their clipping.
+
+    For ``outliers``: whether it is the runtime that narrows the inputs.
+    """
 
 
 class Setting(NamedTuple):
@@ -109,7 +112,8 @@ class Toolkit:
 
     def settings(self, fault: Fault, models: Quantization) -> Iterable[Setting]:
         """Return what may help against a fault, the likeliest first, and nothing that the model shows was used."""
-        return ()
+        if fault.cause == "saturation":
+            yield Setting({}, "Give the weights 7 bits, from -64 to 63: reduce_range=True, or quant_min and quant_max.")
 
     def setting_source(self, arguments: Recipe) -> str:
         return f"{self.name}(..., {arguments_source(arguments)})"

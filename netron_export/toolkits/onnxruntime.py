@@ -49,6 +49,13 @@ class Static(Toolkit):
             yield Setting({"op_types_to_quantize": types, "extra_options": options})
         if fault.cause == "saturation":
             yield Setting({"reduce_range": True})
+        if fault.cause == "bias":
+            signed = Name("QuantType.QInt8", "onnxruntime.quantization")
+            yield Setting(
+                {"weight_type": signed}, "For signed weights, the quantizer widens a scale until the bias fits."
+            )
+        if fault.cause == "lost_activation":
+            yield Setting({"extra_options": {"QDQKeepRemovableActivations": True}})
         if fault.mostly == INPUTS and all(layer.input_bits <= 8 for layer in models.layers):
             wide = Name("QuantType.QUInt16", "onnxruntime.quantization")
             remark = "That needs the QDQ format, and runs slower on a CPU."
@@ -94,6 +101,8 @@ class Float16(Toolkit):
         return _is_onnx(models) and bool(models.layers) and all(layer.status in HALVES for layer in models.layers)
 
     def settings(self, fault: Fault, models: Quantization) -> Iterator[Setting]:
+        if fault.cause == "clamped":
+            yield Setting({"max_finite_val": 65504.0, "min_positive_val": 5.96e-08})
         if fault.cause == "overflow":
             yield Setting({}, "node_block_list leaves casts to f16 between blocked nodes. Take the repaired model.")
 

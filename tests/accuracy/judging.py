@@ -80,6 +80,7 @@ def telling_counts(found):
 
 def assert_figures_are_true(case, found):
     facts = found.to_dict()
+    assert facts["not_measured"] == []
     measured = case.output_db(case.quantized)
     assert agree(facts["output_db"], measured), f"output_db is {facts['output_db']}, not {measured}"
     measured = case.deployed_db(case.quantized)

@@ -141,7 +141,7 @@ def test_sound_caches_do_not_hide_ruined_logits(gate):
 
 def test_output_of_another_shape_is_not_judged(gate):
     model, quantized = cached(two_heads)
-    code, _, complaint = gate(model, followed_by(quantized, "second_out", "Unsqueeze", np.int64([0])))
+    code, _, complaint = gate(model, followed_by(quantized, "second_out", "Transpose"))
     assert (code, "another shape" in complaint) == (2, True)
 
 

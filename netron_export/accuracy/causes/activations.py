@@ -171,6 +171,20 @@ def _outliers(context: Context, observer: Observer) -> Hypothesis | None:
     return hypothesis_of(observer, text, lambda at: fake_quantize(observer.plain[at], *bounds, observer.steps))
 
 
+def _lost_activation(context: Context, observer: Observer) -> Hypothesis | None:
+    activation, span, margin = observer.activation, observer.span, 2 * observer.step
+    if activation is None or not observer.is_static:
+        return None
+    if not any(one.min() < min(span.low, 0) - margin or one.max() > span.high + margin for one in observer.rounded):
+        return None
+    text = (
+        f"The quantizer dropped this activation, whose values span {span_text(span.low, span.high)}. The range that "
+        f"was to take its place is {span_text(observer.limits.low, observer.limits.high)}, and lets the others through."
+    )
+    hypothesis = hypothesis_of(observer, text, lambda at: np.clip(observer.rounded[at], span.low, span.high))
+    return hypothesis._replace(layers=[], nodes=[activation.name])
+
+
 def _test(propose: Callable[[Context, Observer], Hypothesis | None], context: Context) -> Evidence | None:
     hypotheses = [hypothesis for observer in context.observers if (hypothesis := propose(context, observer))]
 
@@ -182,6 +196,7 @@ def _test(propose: Callable[[Context, Observer], Hypothesis | None], context: Co
     return context.test([hypotheses[place] for place in sorted(tried)])
 
 
+LOST_ACTIVATION = CauseTest("lost_activation", partial(_test, _lost_activation), "the activation back")
 MASK = CauseTest("mask", partial(_test, _mask))
 MIXED_RANGES = CauseTest("mixed_ranges", partial(_test, _mixed_ranges), "a range for each")
 CALIBRATION = CauseTest("calibration", partial(_test, _calibration), "a range that fits")

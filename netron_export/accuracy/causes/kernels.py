@@ -8,16 +8,20 @@ from netron_export.accuracy.causes.activations import hypothesis_of
 from netron_export.accuracy.causes.evidence import MOST_TRIED, CauseTest, Context, Evidence, number_text
 from netron_export.accuracy.causes.observers import Span
 from netron_export.accuracy.measure.outputs import CachedSample
-from netron_export.accuracy.measure.perturbation import layer_effects
+from netron_export.accuracy.measure.perturbation import PerturbedReference, layer_effects
 from netron_export.accuracy.metrics.estimate import decibels
+from netron_export.accuracy.metrics.noise import median_channel
 from netron_export.accuracy.pairing.layers import Layer
 from netron_export.backends.base import tensor_reader
-from netron_export.samples.inputs import np
-from netron_export.toolkits.base import CLIPPING, INPUTS
+from netron_export.backends.network import Edge
+from netron_export.backends.rounding import fake_quantize_min_max
+from netron_export.samples.inputs import Array, np
+from netron_export.toolkits.base import CLIPPING, INPUTS, NARROWED
 
 _LARGEST_HALF = 65_504
 _LISTED = 5
-_MOST = 0.5
+_MOST, _SHARE = 0.5, 0.1
+_SIGNED_STEPS = 254
 _LITTLE_FOR_8_BITS_DB = 20
 _NOTHING_LEFT_DB = 0.5
 
@@ -77,6 +81,44 @@ def _saturation(context: Context) -> Evidence | None:
     return Evidence(layers, text, deployed / written - 1 if written else math.inf, setting=setting)
 
 
+def _narrowed_inputs(context: Context) -> Evidence | None:
+    """Return the layers whose inputs suffer when the runtime rounds them in groups, which the graph does not show."""
+    group, deployed = context.deployed.input_group, context.outputs.deployed
+    layers = []
+    for layer in context.errors.own:
+        status = layer.candidate.node.status
+        if status and status.weight_bits and not status.activation_bits and not layer.candidate.node.op.looks_up:
+            layers += [(layer, edge) for edge in layer.reference.node.data_inputs[:1]]
+    if not group or deployed is None or not layers:
+        return None
+    read, peaks = tensor_reader(context.outputs.reference, [edge.tensor for _, edge in layers]), {}
+    errors: dict[tuple[Layer, Edge], list[Array]] = {}
+    for sample in context.samples:
+        tensors = read(sample.inputs)
+        for layer, edge in layers:
+            values = tensors[edge.tensor].astype(np.float32)
+            groups = values.reshape(-1, group if values.shape[-1] % group == 0 else values.shape[-1])
+            rounded = fake_quantize_min_max(groups, (1,), _SIGNED_STEPS, is_symmetric=True).reshape(values.shape)
+            errors.setdefault((layer, edge), []).append(rounded - values)
+            sizes = np.abs(values).reshape(-1, values.shape[-1]).max(0)
+            peaks[layer, edge] = sizes.max() / median_channel(sizes) if sizes.any() else 0.0, sizes.argmax()
+    tried = sorted(peaks, key=peaks.__getitem__, reverse=True)[:MOST_TRIED]
+    places = [([edge], [array.shape for array in errors[layer, edge]]) for layer, edge in tried]
+    model = PerturbedReference(context.pairing, context.outputs, context.samples, places)
+    scores = dict(zip(tried, model.scores([{at: errors[key]} for at, key in enumerate(tried)]), strict=True))
+    added = deployed.scorer.score.loss - context.outputs.score.loss
+    guilty = sorted([key for key in tried if scores[key].loss > _SHARE * added > 0], key=lambda key: -scores[key].loss)
+    if not guilty:
+        return None
+    times, channel = peaks[guilty[0]]
+    text = (
+        f"{context.deployed.runtime} rounds this layer's input to 8 bits, and its channel {channel} is "
+        f"{number_text(times)} times the median one."
+    )
+    share, setting = added / max(context.outputs.score.loss, 1e-30), " and ".join(context.deployed.settings)
+    return Evidence([layer for layer, _ in guilty], text, share, scores[guilty[0]], mostly=NARROWED, setting=setting)
+
+
 def _shares_of_inputs(context: Context) -> tuple[float, float]:
     """Return the share of the loss that the inputs' quantizers make, and that of their clipping alone."""
     hypotheses = [hypothesis_of(observer, "", observer.plain.__getitem__) for observer in context.observers]
@@ -112,5 +154,6 @@ def _rounding(context: Context) -> Evidence | None:
 
 
 OVERFLOW = CauseTest("overflow", _overflow)
+NARROWED_INPUTS = CauseTest("outliers", _narrowed_inputs)
 SATURATION = CauseTest("saturation", _saturation)
 ROUNDING = CauseTest("rounding", _rounding)

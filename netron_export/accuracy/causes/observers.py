@@ -67,6 +67,8 @@ class Observer:
     smoothing: Tensor | None = None
     inner: Callable[[Array], Array] | None = None
     """The quantizer, if the layer holds it."""
+    activation: Node | None = None
+    """A Relu or a clip before it in the reference, which the candidate leaves to the quantizer's range."""
     factors: Array = 1.0
     plain: list[Array] = field(default_factory=list)
     rounded: list[Array] = field(default_factory=list)
@@ -123,7 +125,8 @@ class Observer:
             self.limits.add(highs)
             within = np.clip(plain, lows, highs)
             self.clipped += int((np.abs(plain - within) > self.step).sum())
-            self.is_understood = not np.mean(np.abs(rounded - within) > _MOST_STEPS_OFF * self.step) > 0.25
+            activated = np.clip(rounded, plain.min(), plain.max()) if self.activation else rounded
+            self.is_understood = not np.mean(np.abs(activated - within) > _MOST_STEPS_OFF * self.step) > 0.25
         self.plain.append(plain)
         self.rounded.append(rounded.astype(np.float32))
         self.part_numbers.append(self.parts.numbers(tensors) if len(self.parts.names) > 1 else None)
@@ -152,7 +155,11 @@ def _observers_of_node(pairing: Pairing, twin: Node, node: Node) -> Iterator[Obs
         if any(link.op.is_quantizer for link in chain):
             scaled = [one for link in chain if inserted.scales_input(link.desc) for one in link.operands]
             smoothing = next((tensor for tensor in scaled if tensor.producer.is_constant), None)
-            yield Observer([reader], [], edge, entries, status, parts_of(reader.tensor), smoothing)
+            dropped = [] if reader in pairing.entries(twin) else pairing.nodes_before(reader.producer)
+            activation = next(
+                (one for one in dropped if one.type in ("ReLU", "Clamp") and one not in pairing.twins), None
+            )
+            yield Observer([reader], [], edge, entries, status, parts_of(reader.tensor), smoothing, None, activation)
         elif isinstance(node.backend, Editable) and node.desc.outputs and (inner := node.backend.input_quantizer(node)):
             yield Observer([reader], [], edge, [edge], status, parts_of(reader.tensor), inner=inner)
 

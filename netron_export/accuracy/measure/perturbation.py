@@ -37,12 +37,16 @@ class PerturbedReference:
                 editor.feed(edge, value)
         self.program = editor.compile([editor.source(result.inputs[0]) for result, _ in pairing.results], is_whole=True)
         self.outputs, self.samples, self.shapes = outputs, samples, [shapes for _, shapes in places]
+        outputs.check_reference(lambda inputs: self.program({**inputs, **self._zeros(0)}), samples[0])
+
+    def _zeros(self, sample: int) -> dict[str, Array]:
+        return {f"error/{place}": np.zeros(shapes[sample], np.float32) for place, shapes in enumerate(self.shapes)}
 
     def scores(self, cases: Sequence[Errors], stage: str = "") -> list[Score]:
         """Return each case's score. A sample goes through all at once, since a change of shape costs time."""
         scorers = [self.outputs.scorer() for _ in cases]
         for at, sample in enumerate(self.samples):
-            zeros = {f"error/{place}": np.zeros(shapes[at], np.float32) for place, shapes in enumerate(self.shapes)}
+            zeros = self._zeros(at)
             for done, (errors, scorer) in enumerate(zip(cases, scorers, strict=True)):
                 if stage:
                     progress.report(stage, (at + done / len(cases)) / len(self.samples))

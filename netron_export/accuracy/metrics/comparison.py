@@ -83,6 +83,8 @@ class Comparison:
     """By output and sample: the share of the rows that only one of the models has."""
     reshaped: set[int] = field(default_factory=set)
     is_finite: bool = True
+    last_ratio: float = 0.0
+    """That of the worst part of the latest sample."""
 
     def _noise(self, number: int, part: int) -> Noise:
         return self.noises[number, part].setdefault(self.samples, Noise())
@@ -126,8 +128,8 @@ class Comparison:
 
     def add(self, expected: list[Expected], actual: Sequence[Array]) -> None:
         chosen = defaultdict(list)
-        for number, (output, mine) in enumerate(zip(self.outputs, expected, strict=True)):
-            theirs = actual[number]
+        for number, output in enumerate(self.outputs):
+            mine, theirs = expected[number].without_padding(actual[number])
             if output.is_index:
                 self._add_indices(number, mine.values, theirs)
             elif output.choice and _has_same_columns(mine, theirs):
@@ -139,9 +141,9 @@ class Comparison:
                 self.reshaped.add(number)
         for (choice, _, _), tables in chosen.items():
             self._add_rows(choice, tables)
-        for noises in self.noises.values():
-            if self.samples in noises and not math.isfinite(noises[self.samples].noise):
-                self.is_finite = False
+        ratios = [noises[self.samples].ratio for noises in self.noises.values() if self.samples in noises]
+        self.last_ratio = max(ratios, default=0.0)
+        self.is_finite &= math.isfinite(self.last_ratio)
         self.samples += 1
 
     def all_parts(self) -> list[PartNoise]:

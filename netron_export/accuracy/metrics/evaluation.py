@@ -46,8 +46,15 @@ class Scorer:
         if self.metric.sums_of is None:
             return
         names = [self.comparison.outputs[number].name for number in self.numbers]
-        wanted = Outputs([expected[number].values for number in self.numbers], names)
-        given = Outputs([actual[number] for number in self.numbers], names)
+        wanted, given = Outputs([], names), Outputs([], names)
+        for number in self.numbers:
+            mine, theirs = expected[number], actual[number]
+            if self.metric.takes != "all":
+                mine, theirs = mine.without_padding(theirs)
+            elif mine.tokens and mine.values.shape == theirs.shape:
+                theirs = mine.tokens.with_padding_of(mine.values, theirs)
+            wanted.append(mine.values)
+            given.append(theirs)
         if self.metric.takes != "all" and any(a.shape != b.shape for a, b in zip(wanted, given, strict=True)):
             raise ExportError(f"{self.metric.name} cannot compare outputs whose shapes differ. {_NOT_FOR_THIS}")
         with np.errstate(all="ignore"):

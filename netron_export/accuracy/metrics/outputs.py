@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from netron_export.accuracy.metrics.masks import mask_operands, masked_places
+from netron_export.accuracy.metrics.padding import Tokens
 from netron_export.accuracy.metrics.rows import Choice, last_choices, row_axis
 from netron_export.backends.network import Network, Node, Tensor
 from netron_export.graph.dtypes import INDEX_TYPES
@@ -102,6 +103,14 @@ class Expected(NamedTuple):
     values: Array
     part_numbers: Array | None = None
     row_axis: int | None = None
+    tokens: Tokens | None = None
+    """Where the others are padding."""
+
+    def without_padding(self, actual: Array) -> tuple[Expected, Array]:
+        if self.tokens is None or actual.shape != self.values.shape:
+            return self, actual
+        numbers = None if self.part_numbers is None else self.tokens.of(self.part_numbers)
+        return Expected(self.tokens.of(self.values), numbers), self.tokens.of(actual)
 
 
 class Output(NamedTuple):
@@ -127,6 +136,11 @@ class Output(NamedTuple):
         if self.choice and self.tensor and (chosen := tensors[self.choice.tensor]).ndim:
             axis = row_axis(values.shape, self.tensor.port.shape, chosen.shape[self.choice.axis])
         return Expected(values.copy(), None if self.is_index else self.parts.numbers(tensors), axis)
+
+
+def plain_outputs(names: Sequence[Sequence[str]], arrays: Sequence[Array]) -> list[Output]:
+    """Return the outputs of a model whose graph is not known, from one run's results."""
+    return [Output(own[0], array.dtype.kind != "f", Parts([own[0]])) for own, array in zip(names, arrays, strict=True)]
 
 
 def outputs_of(network: Network) -> list[Output]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from netron_export import ops
 from netron_export.accuracy.pairing.nodes import lone_layers, paired_nodes
 from netron_export.backends.network import Edge, Network, Node, Tensor
-from netron_export.graph.dtypes import narrow_width
+from netron_export.graph.desc import walk
+from netron_export.graph.dtypes import is_float, narrow_width
 from netron_export.graph.settings import HALVES
 from netron_export.ops import inserted
 from netron_export.ops.record import Role
@@ -107,9 +108,14 @@ def _half_type(twin: Node, node: Node) -> str:
     return precision if precision in HALVES and twin.output.precision in ("f32", "f64") else ""
 
 
+def _has_quantized_body(node: Node) -> bool:
+    inner = [one for body in node.view.bodies.values() for one in walk(body)]
+    return any((one.status and one.status.is_quantized) or ops.op_of(one).is_quantizer for one in inner)
+
+
 def _statuses(reference: Network, candidate: Network, pairs: Pairs, rounded: set[Node]) -> dict[Node, str]:
     """Return what became of each node that is now less precise than its twin."""
-    statuses, is_float = {}, not reference.is_quantized
+    statuses, was_float = {}, not reference.is_quantized
     for node in candidate.nodes:
         if node not in pairs:
             continue
@@ -118,7 +124,9 @@ def _statuses(reference: Network, candidate: Network, pairs: Pairs, rounded: set
             statuses[node] = status.text
         elif half := _half_type(pairs[node], node):
             statuses[node] = half
-        elif is_float and _joins_quantized(node, pairs, rounded):
+        elif (_has_quantized_body(node) and not _has_quantized_body(pairs[node])) or (
+            was_float and _joins_quantized(node, pairs, rounded)
+        ):
             statuses[node] = "quantized"
     return statuses
 
@@ -129,9 +137,13 @@ def _is_bias(node: Node) -> bool:
 
 def _own_end(end: Node, paired: Container[Node]) -> Node:
     """Return the node after an integer layer that scales it back, or the bias that ONNX Runtime takes out of a Gemm."""
+    gives_sums = end.op.takes_integers and end.output.precision == "i32"
     while (follower := end.only_consumer) is not None:
         if follower.op.role is Role.DEQUANTIZE:
-            finishes = bool(narrow_width(end.output.precision))
+            finishes = bool(narrow_width(end.output.precision)) or gives_sums
+            gives_sums = False
+        elif gives_sums and follower.type in ("Convert", "Multiply", "Add"):
+            finishes, gives_sums = True, follower.type != "Multiply"
         else:
             is_split_off = follower not in paired and _is_bias(follower)
             finishes = is_split_off or (inserted.rescales(follower.desc) and not inserted.scales_input(follower.desc))
@@ -181,12 +193,20 @@ class Pairing:
             if node not in statuses and twin.status and twin.status.is_quantized:
                 # A fallback may have quantized more than the candidate. Such a layer gives floats only at its end.
                 self._pair(_own_end(twin, paired), _own_end(node, pairs))
+        self._movers = {node for node in rounded if _only_moves(node) and node not in statuses}
         for node, status in statuses.items():
             float_end, end = _ends(node, pairs, paired)
-            subgraphs = Subgraph(pairs[node], float_end, float_end.output), Subgraph(node, end, end.output)
+            output = min((edge.tensor.output for edge in end.readers), default=0)
+            result, float_result = Tensor(end, output), Tensor(float_end, min(output, len(float_end.desc.outputs) - 1))
+            if is_float(float_result.precision) and not is_float(result.precision):
+                continue  # such as a Resize on integers, which belongs to the layers after it
+            subgraphs = Subgraph(pairs[node], float_end, float_result), Subgraph(node, end, result)
             self.layers.append(Layer(len(self.layers), *subgraphs, status))
             self._pair(float_end, end)
-        self._movers = {node for node in rounded if _only_moves(node) and node not in statuses}
+        for node, twin in pairs.items():
+            has_outputs = twin.desc.outputs and node.desc.outputs
+            if has_outputs and is_float(twin.output.precision) and narrow_width(node.output.precision):
+                self._movers.add(node)
         for layer in self.layers:
             for subgraph in layer.reference, layer.candidate:
                 subgraph.nodes, subgraph.entries = self._walk_up(subgraph.end, subgraph.node)
@@ -214,13 +234,17 @@ class Pairing:
                     queue.append(source)
         return queue, entries
 
+    def nodes_before(self, node: Node) -> list[Node]:
+        """Return a node, and those between it and the tensors that both models have."""
+        return self._walk_up(node, None)[0]
+
     def entries(self, node: Node) -> list[Edge]:
         """Return the edges at which the tensors that both models have enter what leads to a node."""
         return self._walk_up(node, None)[1]
 
     def _judge_last_layers_at_outputs(self) -> None:
         read = {edge.producer for layer in self.layers for edge in layer.candidate.entries}
-        by_end = {layer.candidate.end.output: layer for layer in self.layers if layer.candidate.end not in read}
+        by_end = {layer.candidate.result: layer for layer in self.layers if layer.candidate.end not in read}
         for float_result, result in self.results:
             sources = [edge.tensor for edge in self.entries(result)]
             float_sources = [self.counterpart(edge.tensor) for edge in self.entries(float_result)]

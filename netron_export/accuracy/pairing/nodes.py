@@ -39,7 +39,8 @@ def _weight_count(node: Node) -> int:
 
 def _are_alike(first: Node, second: Node) -> bool:
     if first.has_weights and second.has_weights:
-        return _weight_count(first) == _weight_count(second)
+        counts = _weight_count(first), _weight_count(second)  # 0 for a weight whose shape is computed
+        return counts[0] == counts[1] or (0 in counts and family(first.view) == family(second.view))
     return family(first.view) == family(second.view)
 
 

@@ -160,7 +160,8 @@ class Repairs:
         # The steps that end an overflow are advised whatever they cost, also where the judging samples have none.
         least = len(self._kept_wide) if curve.order and math.isfinite(losses[len(self._kept_wide)]) else 0
         useful = max(least, _useful_steps(self.as_the_toolkit_would, curve.order, ends_nan=math.isinf(losses[0])))
-        count = least + _advised_count(losses[least : useful + 1], self.outputs.metric.fine_loss_for(curve.scores[0]))
+        measured = [loss if count in curve.measured else math.inf for count, loss in enumerate(losses)]
+        count = least + _advised_count(measured[least : useful + 1], self.outputs.metric.fine_loss_for(curve.scores[0]))
         return self._repair(False, useful, count, least)
 
     def by_size(self) -> Repair:
@@ -169,19 +170,23 @@ class Repairs:
         return self._repair(True, len(curve.order), _knee(points, self.outputs.metric.fine_loss_for(curve.scores[0])))
 
     def with_first(self, repair: Repair, count: int) -> Model:
+        if not repair.steps:
+            return self.as_the_toolkit_would.repaired(self.errors.worst_first()[:count])
         source, curve = (
             (self.for_sizes, self._by_size) if repair.is_by_size else (self.as_the_toolkit_would, self._by_gain)
         )
         return source.repaired(self._ranked(source, curve)[:count])
 
-    def within(self, size: int) -> SizedModel:
-        source, smallest = self.for_sizes, self.for_sizes.bytes_with(())
-        if size < smallest:
+    def check_size(self, size: int) -> None:
+        if size < (smallest := self.for_sizes.bytes_with(())):
             raise ExportError(
                 f"the size is {size:,} bytes, and the quantized model's weights take {smallest:,} already. "
                 f"Give more than {size_text(smallest)}."
             )
-        layers, loss = best_within(size, source, self._by_size)
+
+    def within(self, size: int) -> SizedModel:
+        self.check_size(size)
+        source, (layers, loss) = self.for_sizes, best_within(size, self.for_sizes, self._by_size)
         if source.kind != FALLBACK:  # where two layers only help together, the other search knows better
             others, other_loss = best_within(size, self.as_the_toolkit_would, self._by_gain)
             if other_loss < loss / 2:

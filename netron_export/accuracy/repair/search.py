@@ -24,6 +24,7 @@ from netron_export.support import progress
 
 SEARCH_WORK = 40_000_000
 _JUDGED_WORK, _CURVE_WORK = 2 * SEARCH_WORK, 25 * SEARCH_WORK
+_SEARCHED_WORK, _GREEDY_WORK, _STEPS_WORK = 12_000_000, 1_000_000_000, 500_000_000
 _FEWEST_TO_SPLIT, _SEARCHED_EVERY, _MOST_SEARCHED = 12, 3, 8
 _SAME_DB = 0.1
 _SUSPECTS, _FRESH_STARTS, _LITTLE_GAIN = 16, 2, 0.2
@@ -49,14 +50,14 @@ def _by_shape(samples: Iterable[CachedSample]) -> list[list[CachedSample]]:
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def _searched_and_judged(samples: list[CachedSample]) -> tuple[list[CachedSample], list[CachedSample]]:
+def _searched_and_judged(samples: list[CachedSample], work: int) -> tuple[list[CachedSample], list[CachedSample]]:
     """Split the samples, since an order that is judged on those that found it looks better than it is."""
     searched, judged = samples, samples
     if len(samples) >= _FEWEST_TO_SPLIT:
         searched = samples[::_SEARCHED_EVERY]
         judged = [sample for sample in samples if sample not in searched]
     alike_first = [sample for group in _by_shape(searched) for sample in group]
-    return affordable(alike_first, _MOST_SEARCHED, SEARCH_WORK), judged
+    return affordable(alike_first, _MOST_SEARCHED, work), judged
 
 
 class _Batch(NamedTuple):
@@ -76,6 +77,7 @@ class _Runner:
     def __init__(self, source: LayerSource, layers: Iterable[Layer], outputs: OutputMeasurement) -> None:
         progress.report("compiling the repairs")
         self.source, self.model, self.outputs = source, source.switched(layers), outputs
+        outputs.check_candidate(lambda sample: self.model(dict(sample), frozenset()))
 
     def scores(self, choices: Sequence[Iterable[Layer]], batches: Sequence[_Batch], stage: str = "") -> list[Score]:
         """Return each choice's score. A batch goes through all at once, since a change of shape costs time."""
@@ -132,6 +134,7 @@ def _groups_to_try(errors: LayerMeasurement, owners: Owners) -> list[Layers]:
         # An outlier that two layers in a row both cut off is saved only when both are in float.
         groups += [frozenset({layer, by_end[edge.producer]}) for edge in entries if edge.producer in by_end]
     followers = {layer for layer in worst if only_follows(owners, layer)}
+    followers |= set(errors.pairing.layers) - set(errors.own)  # our edits of those failed
     return [group for group in dict.fromkeys(group - followers for group in groups) if group]
 
 
@@ -143,26 +146,33 @@ class _Guess(NamedTuple):
 
 
 def _greedy_order(
-    groups: Sequence[Layers], loss_with: Callable[[Layers], float], rank: Mapping[Layer, int], first: Sequence[Layer]
+    groups: Sequence[Layers],
+    loss_with: Callable[[Layers], float],
+    rank: Mapping[Layer, int],
+    first: Sequence[Layer],
+    runs: int,
 ) -> list[Layer]:
     """Return the order from taking the group that helps most for each layer that it costs, again and again.
 
     Losses roughly add up, so what a group gained earlier is a fair guess of its gain now, and only the best guess is
-    measured anew. But a large error may hide another, so where the best gains little, all are measured again.
+    measured anew. But a large error may hide another, so where the best gains little, all are measured again. After
+    so many ``runs``, the guesses stand.
     """
     order, fresh = list(first), [_Guess(-math.inf, group) for group in range(len(groups))]
     guesses, fresh_starts, count = list(fresh), _FRESH_STARTS, len(frozenset(first).union(*groups))
     while guesses:
         progress.report("searching for a repair", len(order) / count)
         best = heapq.heappop(guesses)
-        layers, now = groups[best.group].difference(order), loss_with(frozenset(order))
-        if not layers:
+        if not (layers := groups[best.group].difference(order)):
             continue
+        may_run = runs > 0 or best.measured_after < 0
+        now = loss_with(frozenset(order)) if may_run else 0.0
         is_stale = any(guess.measured_after < len(order) for guess in guesses)
-        if best.measured_after < len(order):
+        if may_run and best.measured_after < len(order):
+            runs -= 1
             change = (loss_with(layers.union(order)) - now) / len(layers)
             heapq.heappush(guesses, _Guess(change, best.group, len(order)))
-        elif is_stale and fresh_starts and -best.change < _LITTLE_GAIN * now:
+        elif is_stale and fresh_starts and runs > len(groups) and -best.change < _LITTLE_GAIN * now:
             guesses, fresh_starts = list(fresh), fresh_starts - 1
         else:
             order += sorted(layers, key=lambda layer: (rank.get(layer, len(rank)), layer.number))
@@ -174,7 +184,7 @@ def curve_by_gain(
 ) -> Curve:
     groups = _groups_to_try(errors, source.owners)
     runner = _Runner(source, frozenset(first).union(*groups), outputs)
-    searched, judged = _searched_and_judged(errors.samples)
+    searched, judged = _searched_and_judged(errors.samples, _SEARCHED_WORK)
     batches, known = runner.batched(searched), dict[Layers, float]()
 
     def loss_with(taken: Layers) -> float:
@@ -182,9 +192,15 @@ def curve_by_gain(
             known[taken] = min(runner.scores([taken], batches)[0].loss, _HOPELESS)
         return known[taken]
 
-    order = _greedy_order(groups, loss_with, {layer: at for at, layer in enumerate(errors.worst_first())}, first)
-    counts = range(len(order) + 1)
-    return Curve(order, runner.judged(order, counts, judged), len(judged), frozenset(counts))
+    rank = {layer: at for at, layer in enumerate(errors.worst_first())}
+    runs = _GREEDY_WORK // max(sum(sample.work for sample in searched), 1)
+    order = _greedy_order(groups, loss_with, rank, first, max(runs, 2 * len(groups)))
+    judged = affordable(judged, len(judged), SEARCH_WORK)
+    # The first steps gain most, and are those that are advised. The others are only run if that is cheap.
+    points = max(_STEPS_WORK // max(sum(sample.work for sample in judged), 1), _FEWEST_POINTS)
+    counts = sorted({0, *range(len(first), min(len(first) + points, len(order))), len(order)})
+    scores = dict(zip(counts, runner.judged(order, counts, judged), strict=True))
+    return Curve(order, _filled_in(scores, [1.0] * len(order)), len(judged), frozenset(counts))
 
 
 def _counts_to_measure(sizes: Sequence[int], points: int) -> list[int]:
@@ -215,7 +231,7 @@ def _filled_in(known: Mapping[int, Score], losses: Sequence[float]) -> list[Scor
 
 
 def curve_by_size(source: LayerSource, outputs: OutputMeasurement, errors: LayerMeasurement) -> Curve:
-    searched, _ = _searched_and_judged(errors.samples)
+    searched, _ = _searched_and_judged(errors.samples, SEARCH_WORK)
     effects = layer_effects(errors.pairing, outputs, searched, [one for one in source.offered if one in errors.own])
     losses = {layer: min(effects[layer].loss, _HOPELESS) if layer in effects else 0.0 for layer in source.offered}
     smallest, least = source.bytes_with(()), _NEGLIGIBLE * sum(loss for loss in losses.values() if loss < _HOPELESS)

@@ -12,6 +12,7 @@ from netron_export.accuracy.measure.layers import converted
 from netron_export.accuracy.pairing.layers import Layer, Layers, Pairing
 from netron_export.backends.base import Editor, Model, Value, editor_of
 from netron_export.backends.network import Edge, Node, Tensor
+from netron_export.graph.dtypes import is_float
 from netron_export.samples.inputs import Array, Sample, np
 from netron_export.toolkits.base import Sharing
 
@@ -74,7 +75,11 @@ class _Splice:
         """Let a float layer still get a quantized input while another layer has a use for that quantizer."""
         for edge in layer.candidate.node.data_inputs:
             twin = layer.reference.node.input_at(edge.port_id)
-            if edge.producer in self.owners or twin is None:
+            if (
+                edge.producer in self.owners
+                or twin is None
+                or is_float(edge.tensor.precision) != is_float(twin.tensor.precision)
+            ):
                 continue
             if owners := owners_before(self.owners, self.pairing.entries(edge.producer)):
                 self.editor.feed(twin, self.choose(owners, self.editor.source(twin), self.editor.source(edge)))

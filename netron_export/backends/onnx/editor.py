@@ -68,6 +68,8 @@ class OnnxEditor:
         }
         """With the names of their arrays in a sample."""
         self.results: dict[tuple[Backend, str], Value] = {}
+        self.captured: dict[Edge, Value] = {}
+        """What feeds the tensors that bodies read from outside, where that was changed."""
         self.rewired: set[Any] = set()
         for other in others:
             self._absorb(models[other])
@@ -108,8 +110,8 @@ class OnnxEditor:
     def source(self, edge: Edge) -> Value:
         if edge.reader.type == ops.OUTPUT:
             return self.results.get((edge.reader.backend, edge.reader.name), self.value(edge.tensor))
-        inputs = self._node(edge).inputs
-        return inputs[int(edge.port_id)] if int(edge.port_id) < len(inputs) else self.value(edge.tensor)
+        inputs, at = self._node(edge).inputs, int(edge.port_id)
+        return inputs[at] if at < len(inputs) else self.captured.get(edge, self.value(edge.tensor))
 
     def feed(self, edge: Edge, value: Value) -> None:
         if edge.reader.type == ops.OUTPUT:
@@ -119,6 +121,12 @@ class OnnxEditor:
         self.rewired.add(node)
         if int(edge.port_id) < len(node.inputs):
             node.replace_input_with(int(edge.port_id), value)
+            return
+        old, self.captured[edge] = self.source(edge), value
+        for body in [one.value for one in node.attributes.values() if one.type == ir.AttributeType.GRAPH]:
+            for inner in ir.traversal.RecursiveGraphIterator(body):
+                for at in [at for at, operand in enumerate(inner.inputs) if operand is old]:
+                    inner.replace_input_with(at, value)
 
     def _new_input(self, name: str, precision: str) -> Value:
         for value, taken in self.inputs.items():

@@ -76,6 +76,8 @@ class _Spelling:
         self.nodes[-1].attribute.extend(
             attribute for attribute in node.attribute if attribute.name not in _NOT_STANDARD
         )
+        if node.op_type == "QLinearSoftmax" and all(attribute.name != "axis" for attribute in node.attribute):
+            self.nodes[-1].attribute.append(onnx.helper.make_attribute("axis", -1))  # also where Softmax takes 1
         if output_range:
             self._add("QuantizeLinear", [result, *output_range])
         self.nodes[-1].output[0] = node.output[0]

@@ -24,7 +24,9 @@ REQUANTIZES = Optimization(
     "quantizes float layers that stand between two quantizers",
     'InferenceSession(..., disabled_optimizers=["WeightBiasQuantization"])',
 )
-NARROWS_INPUTS = Optimization("narrows the inputs of MatMulNBits", "MatMulNBitsQuantizer(..., accuracy_level=0)")
+NARROWS_INPUTS = Optimization(
+    "narrows the inputs of MatMulNBits", "MatMulNBitsQuantizer(..., accuracy_level=0)", input_group=32
+)
 WIDENS = Optimization("computes f16 tensors in f32, which a GPU does not", "")
 OPTIMIZES = Optimization("fuses operations", "SessionOptions.graph_optimization_level = ORT_DISABLE_ALL")
 OPTIMIZATIONS = SATURATES, REQUANTIZES, NARROWS_INPUTS, WIDENS, OPTIMIZES
@@ -50,6 +52,14 @@ def _make_weights_unsigned(graph: Any, outer: Mapping[str, Any]) -> None:
         ports = [str(at) for at, name in enumerate(node.input) if name in signed]
         weights = [port for port in ports if port in op.weights]
         zero_points = [port for port in ports if port in op.zero_points]
+        unused = [
+            at for at in range(len(node.input) + 3) if str(at) in op.zero_points and not any(node.input[at : at + 1])
+        ]
+        if len(weights) == len(ports) == len(unused) == 1:  # a zero point of 0 is left out
+            zero = onnx.helper.make_tensor(f"{node.output[0]}/zero_point", onnx.TensorProto.INT8, [], [0])
+            node.input.extend([""] * (unused[0] + 1 - len(node.input)))
+            node.input[unused[0]], signed[zero.name] = zero.name, zero
+            zero_points, ports = [str(unused[0])], [*ports, str(unused[0])]
         # Any other signed operand is the input's zero point, and s8 by s8 is exact.
         if len(weights) == len(zero_points) and len(ports) == 2 * len(weights):
             for at in map(int, ports):

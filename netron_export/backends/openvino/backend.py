@@ -11,7 +11,7 @@ from netron_export import ops, readers
 from netron_export.backends.base import Backend, Editor, Model, Optimization, Program, Timer, does_not_run
 from netron_export.backends.network import Node, Tensor
 from netron_export.backends.openvino.editor import POSITION, OpenVinoEditor
-from netron_export.backends.openvino.exact import reason_of, round_halves, spell_quantizers
+from netron_export.backends.openvino.exact import reason_of, round_halves, spell_quantizers, widen_pointwise_weights
 from netron_export.backends.openvino.timer import OpenVinoTimer
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc, rebuilt, walk
@@ -26,14 +26,14 @@ _WIDENS = Optimization("computes f16 tensors in f32, which a GPU does not", "")
 _FUSES_QUANTIZERS = Optimization("fuses quantizers wrongly", "")
 
 
-def _option(words: str, key: str, value: object, in_kernels: bool = False) -> tuple[Optimization, dict[str, object]]:
-    return Optimization(words, f"compile_model(..., config={ {key: value}!r})", in_kernels), {key: value}
+def _option(words: str, key: str, value: object, **kind: Any) -> tuple[Optimization, dict[str, object]]:
+    return Optimization(words, f"compile_model(..., config={ {key: value}!r})", **kind), {key: value}
 
 
 _CONFIGS = dict(
     [
         _option("computes in 16 bits on this processor", "INFERENCE_PRECISION_HINT", "f32"),
-        _option("quantizes the inputs of compressed layers", "DYNAMIC_QUANTIZATION_GROUP_SIZE", 0),
+        _option("quantizes the inputs of compressed layers", "DYNAMIC_QUANTIZATION_GROUP_SIZE", 0, input_group=32),
         _option("quantizes the attention's cache", "KV_CACHE_PRECISION", "f32"),
         _option("uses integer kernels that go wrong on this processor", "LP_TRANSFORMS_MODE", "NO", in_kernels=True),
         _option("fuses operations", "SNIPPETS_MODE", "DISABLE"),
@@ -108,7 +108,9 @@ class OpenVinoBackend:
         return self.tagged[1]
 
     def _program(self, model: Model, names: list[str], disabled: Collection[Optimization]) -> Program:
-        config: dict[str, object] = {}
+        config: dict[str, object] = {
+            "ENABLE_CPU_PINNING": False
+        }  # pinned threads wait for each other on a busy machine
         for optimization in disabled:
             config |= _CONFIGS[optimization]
         model = model.clone()
@@ -116,6 +118,8 @@ class OpenVinoBackend:
             spell_quantizers(model)
         if _WIDENS in disabled:
             round_halves(model)
+        if "LP_TRANSFORMS_MODE" in config:
+            widen_pointwise_weights(model)
         try:
             request = self.core.compile_model(model, "CPU", config).create_infer_request()
         except RuntimeError as error:

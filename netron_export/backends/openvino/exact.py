@@ -73,3 +73,16 @@ def spell_quantizers(model: Model) -> None:
             spelled = _fake_quantized(node)
             for reader in node.output(0).get_target_inputs():
                 reader.replace_source_output(spelled)
+
+
+def widen_pointwise_weights(model: Model) -> None:
+    """Store the integers of 1x1 convolutions as floats. Without integer kernels, the CPU fails to rewrite them."""
+    for node in model.get_ops():
+        if node.get_type_name() != "Convolution" or any(size != 1 for size in node.get_input_partial_shape(1)[2:]):
+            continue
+        source = node.input_value(1).get_node()
+        while source.get_type_name() in ("Multiply", "Subtract", "Reshape"):
+            source = source.input_value(0).get_node()
+        stored = source.input_value(0).get_node() if source.get_type_name() == "Convert" else source
+        if stored.get_type_name() == "Constant" and stored.get_element_type() in (ov.Type.i8, ov.Type.u8):
+            source.output(0).replace(op.constant(stored.get_data(), source.get_element_type()).output(0))

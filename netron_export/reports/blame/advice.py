@@ -10,7 +10,6 @@ from netron_export.accuracy.findings import (
     FINE_DB,
     figures_part,
 )
-from netron_export.graph.desc import walk
 from netron_export.reports.blame.figures import db_text, named_value, value_text
 from netron_export.support.text import counted, size_text
 
@@ -44,11 +43,6 @@ def exclusion_code(analysis: Analysis, count: int) -> str:
     return analysis.toolkit.exclusion_source(toolkit_names(analysis, count), analysis.quantization)
 
 
-def unmeasured_layers(analysis: Analysis) -> int:
-    quantized = [node for node in walk(analysis.graph) if node.status and node.status.is_quantized]
-    return len(set(map(id, quantized)) - set(map(id, analysis.graph.nodes)))
-
-
 def _repair_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
     repair, metric = analysis.repair, analysis.metric.name
     count, toolkit, caveat = repair.advised, analysis.toolkit, repair.caveat
@@ -70,7 +64,7 @@ def _repair_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
 
 
 def _rounding_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
-    metric, has_layers = analysis.metric, bool(analysis.layers or unmeasured_layers(analysis))
+    metric, has_layers = analysis.metric, bool(analysis.layers or analysis.not_measured)
     worst_db, worst_name = min(((one.value, name) for name, one in analysis.outputs), default=(analysis.output_db, ""))
     if analysis.non_finite and analysis.non_finite.model == "original":
         yield "Mend the float model or the samples first: the figures leave out what is no number there."
@@ -87,10 +81,10 @@ def _rounding_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
         yield "No layer of the second model was quantized anew, and the outputs agree, so there is nothing to blame."
     elif worst_db >= FINE_DB:
         yield "Rounding changes what was compared by under one per cent. No layer needs to stay in float."
+    elif analysis.not_measured and not analysis.repair.steps:
+        yield f"There is no repair to advise: {analysis.not_measured[-1].reason}."
     elif not analysis.layers:
         yield "The outputs differ, but in no layer that can be measured. Do the two models have the same weights?"
-    elif analysis.layers[0].own_db is None:
-        yield f"A model in {analysis.deployed.runtime} cannot be edited, so only the total errors were measured."
     elif worst_db < _POOR_DB and len(analysis.outputs) > 1 and metric.name != "db":
         yield f"One output suffers most: {worst_name} has {db_text(worst_db)}. The metric db looks at all of them."
     elif metric.is_fine or metric.value == metric.perfect:
@@ -124,5 +118,13 @@ def deployed_advice(analysis: Analysis) -> Iterator[str]:
             yield from (f"Turn that off with {setting}." for setting in deployed.settings)
 
 
+def batch_advice(analysis: Analysis) -> Iterator[str]:
+    if analysis.batch_db is not None:
+        yield (
+            f"A sample's result depends on the others in its batch ({db_text(analysis.batch_db)} between two batches), "
+            "since they share a range. For the same result each time, run one at a time, or quantize statically."
+        )
+
+
 def layer_advice(analysis: Analysis, spelling: Spelling) -> list[str]:
-    return [*_rounding_advice(analysis, spelling), *_fallback_advice(analysis, spelling)]
+    return [*_rounding_advice(analysis, spelling), *_fallback_advice(analysis, spelling), *batch_advice(analysis)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from netron_export.accuracy.findings import FALLBACK, LayerResult, Range, Repair, Step, figures_part
@@ -30,7 +31,6 @@ from netron_export.reports.blame.advice import (
     deployed_advice,
     exclusion_code,
     layer_advice,
-    unmeasured_layers,
 )
 from netron_export.reports.blame.figures import (
     NO_NUMBER_DB,
@@ -111,8 +111,6 @@ def _output(analysis: Analysis) -> Part:
             ["NaN or infinity", f"first in {analysis.non_finite.name} of the {analysis.non_finite.model} model"]
         )
     rows += [["not compared", f"{name}: {reason}"] for name, reason in analysis.left_out[:_LISTED]]
-    if inner := unmeasured_layers(analysis):
-        rows.append(["not measured", f"{counted(inner, 'layer')} inside loops or branches"])
     return Part("Output", [Table(rows), OnPage([Text(DECIBELS, is_aside=True)])])
 
 
@@ -232,18 +230,28 @@ def _card(layer: LayerResult, span: Range | None) -> Card:
     return Card(label, figures, remark, Histogram(*span))
 
 
-def document_of(analysis: Analysis, spelling: Spelling, gate: Gate | None) -> Document:
+def _not_measured(analysis: Analysis) -> Part:
+    rows = [[one.name, one.reason] for one in analysis.not_measured]
+    more = [[f"and {len(rows) - _LISTED:,} more", ""]] * (len(rows) > _LISTED)
+    return Part("Not measured", [Table(rows[:_LISTED] + more)])
+
+
+def parts_as_ready(analysis: Analysis, spelling: Spelling, gate: Gate | None) -> Iterator[Part]:
+    """Yield the parts of the report, each as soon as its step is done."""
+    yield gate.part() if gate else Part("")
+    yield _output(analysis)
+    yield _worst_layers(analysis)
+    yield _causes(analysis)
+    yield _repair(analysis)
     first, *rest = map(Text, layer_advice(analysis, spelling))
-    gist = [*map(Text, deployed_advice(analysis)), first]
-    parts = [
-        gate.part() if gate else Part(""),
-        Part("", [OnPage(gist)]),
-        _causes(analysis),
-        _output(analysis),
-        _worst_layers(analysis),
-        _repair(analysis),
-        _advice(analysis, gist, rest),
-    ]
-    ranges = analysis.ranges
-    cards = {layer.node.name: _card(layer, ranges.get(layer.node.name)) for layer in reversed(analysis.layers)}
-    return Document(parts, _headline(analysis), cards)
+    gist = [*map(Text, deployed_advice(analysis)), *([] if analysis.is_stopped else [first])]
+    yield _not_measured(analysis)
+    yield _advice(analysis, gist, rest)
+    yield Part("", [OnPage(gist)])
+
+
+def document_of(analysis: Analysis, spelling: Spelling, gate: Gate | None) -> Document:
+    layers, ranges = analysis.layers, analysis.ranges
+    answer, output, worst, causes, repair, lost, advice, gist = parts_as_ready(analysis, spelling, gate)
+    cards = {layer.node.name: _card(layer, ranges.get(layer.node.name)) for layer in reversed(layers)}
+    return Document([answer, gist, causes, output, worst, repair, lost, advice], _headline(analysis), cards)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,15 +12,18 @@ from netron_export.display import metrics
 from netron_export.display.document import (
     Document,
 )
+from netron_export.display.render import as_text
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.reports.base import Report
 from netron_export.reports.blame.advice import IN_A_SHELL, IN_PYTHON, Spelling, exclusion_code, toolkit_names
 from netron_export.reports.blame.figures import evidence_text, setting_text
 from netron_export.reports.blame.gate import Gate, judged
-from netron_export.reports.blame.layout import document_of
+from netron_export.reports.blame.layout import document_of, parts_as_ready
 from netron_export.reports.gate import Gap
+from netron_export.support import progress
 from netron_export.support.sizes import bytes_in
+from netron_export.support.text import printable
 
 if TYPE_CHECKING:
     from netron_export.accuracy.analysis import Analysis
@@ -159,12 +162,14 @@ class Blame(Report):
             ],
             "left_out": [{"name": name, "reason": reason} for name, reason in analysis.left_out],
             "layers": self.layers,
-            "bytes": analysis.bytes,
+            "bytes": analysis.bytes or None,
             "repair": self.repair,
             "advice": {"count": repair.advised, "toolkit": analysis.toolkit.name, "caveat": repair.caveat},
             "samples": analysis.samples,
             "repair_samples": analysis.repair.samples,
             "non_finite": analysis.non_finite and analysis.non_finite._asdict(),
+            "batch_db": _rounded(analysis.batch_db),
+            "not_measured": [one._asdict() for one in analysis.not_measured],
         }
 
     def _document(self) -> Document:
@@ -175,14 +180,23 @@ def repair_code(report: Blame, count: int) -> str:
     return exclusion_code(report._analysis, count)
 
 
+def texts_as_ready(report: Blame) -> Iterator[str]:
+    for part in parts_as_ready(report._analysis, report._spelling, report._gate):
+        if text := as_text(Document([part])):
+            yield printable(text)
+
+
 def sized_model(report: Blame, size: object) -> SizedModel:
-    return report._analysis.repairs.within(bytes_in(size))
+    with progress.shown():
+        return report._analysis.repairs.within(bytes_in(size))
 
 
-def for_a_shell(report: Blame, by_size: bool) -> None:
-    """Let the advice name flags. ``by_size`` shows the curve in the place of the few most helpful layers."""
+def for_a_shell(report: Blame, size: str | None) -> None:
+    """Let the advice name flags. With a size, the curve is shown in the place of the few most helpful layers."""
     report._spelling = IN_A_SHELL
-    report._analysis.is_by_size |= by_size
+    if size is not None:
+        report._analysis.repairs.check_size(bytes_in(size))
+        report._analysis.is_by_size = True
 
 
 def held_against(report: Blame, threshold: float, outputs: Sequence[str], may_be_same: bool) -> Gate:
