@@ -131,15 +131,16 @@ def test_workflow_step_writes_the_artifact_and_the_job_summary(build, code, head
     assert "head.fc" in netron(uploaded[1]).names()
 
 
-@pytest.mark.parametrize(("outlier", "code"), [(1, 0), (3000, 1)])
-def test_workflow_step_holds_the_accuracy(outlier, code, tmp_path):
+@pytest.mark.parametrize(("brightness", "code"), [(1, 0), (100, 1)])
+def test_workflow_step_holds_the_accuracy(brightness, code, tmp_path):
     steps = yaml.safe_load((SAMPLES / "ci" / "topology.yml").read_text())["jobs"]["topology"]["steps"]
     for folder in "build", "ci", "topology":
         (tmp_path / folder).mkdir()
-    model = zoo.build_model(outlier=outlier)
+    model = zoo.build_model()
     zoo.saved(model, tmp_path / "build", "float")
     zoo.saved(zoo.quantize(model), tmp_path / "build")
-    np.savez(tmp_path / "ci" / "samples.npz", image=np.concatenate(list(zoo.calibration_data().get_data())))
+    pictures = np.concatenate(list(zoo.calibration_data().get_data()))
+    np.savez(tmp_path / "ci" / "samples.npz", image=brightness * pictures)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = {**os.environ, "GITHUB_STEP_SUMMARY": "summary.md", "PATH": path}
     assert subprocess.run(steps[-2]["run"], shell=True, cwd=tmp_path, env=env).returncode == code

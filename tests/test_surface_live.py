@@ -11,7 +11,7 @@ from netron_export.cli.arguments import COMMANDS, parser_for
 from tests import zoo
 from tests.conftest import ROOT
 
-INTERNAL = {"NodeDesc.status", "GraphDesc.recipe"}  # fields that only the package itself reads
+INTERNAL = {"NodeDesc.status", "GraphDesc.recipe", "GraphDesc.store"}  # fields that only the package itself reads
 
 
 def signature(function):

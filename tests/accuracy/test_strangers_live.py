@@ -170,7 +170,7 @@ def tiny_filter_with_a_bias():
 def symmetric_relu():
     net = onnx_zoo.Net([1, 8, 6, 6])
     output = _convolutions(net, [faults.filters(net, 8, 8) for _ in range(2)])
-    return _case(net, output, activation_type=QuantType.QInt8, extra_options={"ActivationSymmetric": True})
+    return _case(net, output, activation_type=QuantType.QInt8, extra_options={"CalibTensorRangeSymmetric": True})
 
 
 def large_divisors():

@@ -26,6 +26,7 @@ from netron_export.support import progress
 
 _MOST_WORK, _LAYER_WORK = 200_000_000, 50_000_000
 _MOST_FAILURES = 32
+_FINE = 1e-4
 _SAME_ALONE = 1e-3  # another kernel may tip a few roundings over
 # Their channels differ in size because the model has decided so, and the small ones are meant to be small.
 _PROBABILITIES = "SoftMax", "Sigmoid"
@@ -206,14 +207,14 @@ class LayerMeasurement:
         self.own, self.total = own, total
 
     def worst_first(self) -> list[Layer]:
-        """Return the layers by their own errors; or without those, by how much noise each adds to the total."""
+        """Return the layers by their own errors; or without those, by the factor by which each raises the total."""
         if self.own:
             return sorted(self.own, key=lambda layer: -self.own[layer].ratio)
         carried: dict[Node, float] = {}
         ratios = {layer.reference.end: error.ratio for layer, error in self.total.items()}
         for node in self.pairing.reference.nodes:
             carried[node] = max([ratios.get(edge.producer, carried[edge.producer]) for edge in node.inputs], default=0)
-        return sorted(self.total, key=lambda layer: carried[layer.reference.node] - self.total[layer].ratio)
+        return sorted(self.total, key=lambda one: -self.total[one].ratio / (carried[one.reference.node] + _FINE))
 
     @property
     def is_finite(self) -> bool:
