@@ -85,6 +85,8 @@ def on_executorch(module, sample):
 
 
 def db(model, other, samples):
+    """Each sample counts alike."""
     with torch.no_grad():
-        expected, actual = (torch.cat([one(sample).flatten() for sample in samples]) for one in (model, other))
-    return float(10 * torch.log10(expected.square().sum() / (expected - actual).square().sum()))
+        pairs = [(model(sample), other(sample)) for sample in samples]
+    ratios = [(expected - actual).square().sum() / expected.square().sum() for expected, actual in pairs]
+    return float(-10 * torch.log10(torch.stack(ratios).mean()))

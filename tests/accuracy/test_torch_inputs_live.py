@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torchao.quantization as ao
@@ -76,13 +77,14 @@ def test_a_language_model_takes_keywords_of_any_length_and_keeps_its_class():
     assert db(logits(model), logits(repaired), texts) == pytest.approx(report.repair[1]["output_db"], abs=0.1)
 
 
-def test_every_kind_of_data_gives_the_same_figure_in_training_mode(tmp_path):
+def test_every_kind_of_data_gives_its_figure_in_training_mode(tmp_path):
     model = Mlp()
     twin = torchao(model, W8)
-    expected, rows = db(model, twin, ROWS), torch.cat(ROWS)
+    rows = torch.cat(ROWS)
     np.savez(tmp_path / "rows.npz", x=rows.numpy())
     loader = torch.utils.data.DataLoader([(row, 0) for row in rows], batch_size=5)
-    for data in loader, tmp_path / "rows.npz", ((row,) for row in ROWS):
+    for data, batch in (loader, 5), (tmp_path / "rows.npz", 1), (((row,) for row in ROWS), 4):
+        expected = db(model.eval(), twin.eval(), rows.split(batch))
         assert blame(model.train(), twin.train(), data).to_dict()["output_db"] == pytest.approx(expected, abs=0.05)
 
 
@@ -196,15 +198,16 @@ def test_bad_input_gets_one_line(tmp_path):
     model, branches = Mlp(), Branches(64, 4)
     twin, program = torchao(model, W8), torch.export.export(model, (ROWS[0],))
     (tmp_path / "model.pte").write_bytes(to_edge(program).to_executorch().buffer)
-    (tmp_path / "model.onnx").touch()
+    identity = "model (float[4, 64] x) => (float[4, 64] y) { y = Identity(x) }"
+    onnx.save(onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + identity), tmp_path / "model.onnx")
     training = torch.export.export(Cnn().train(), (torch.ones(2, 3, 12, 12),))
     cases = {
         "the same object": (twin, twin, ROWS),
         "prepared, but not converted": (model, prepare_pt2e(program.module(), xnnpack()), ROWS),
-        "second model is lowered": (model, to_edge(program), ROWS),
+        "the model is lowered": (model, to_edge(program), ROWS),
         "is lowered, and": (model, to_edge(program).exported_program(), ROWS),
         "a lowered model": (model, tmp_path / "model.pte", ROWS),
-        "ONNX and the other PyTorch's": (model, tmp_path / "model.onnx", ROWS),
+        "one runs in PyTorch, and the other in ONNX": (model, tmp_path / "model.onnx", ROWS),
         "first model is the quantized one": (twin, model, ROWS),
         "training mode": (training, training.module(), randoms(2, 3, 12, 12)),
         "does not run on a sample": (model, twin, randoms(4, 63)),
@@ -213,5 +216,5 @@ def test_bad_input_gets_one_line(tmp_path):
     }
     for words, arguments in cases.items():
         with pytest.raises(ExportError, match=words) as refusal:
-            blame(*arguments)
+            blame(*arguments).to_dict()
         assert "\n" not in str(refusal.value)

@@ -148,6 +148,18 @@ def _calibration(context: Context, observer: Observer) -> Hypothesis | None:
     return hypothesis_of(observer, text + ending, _with_fitting_range(observer))
 
 
+def _never_calibrated(context: Context) -> Evidence | None:
+    """An observer that saw no sample gives the scale 1. So do those of the weights, which no input's range shows."""
+    static = [one for one in context.observers if math.isfinite(one.limits.low) and not _has_fixed_range(one)]
+    if len(static) < 2 or not all(math.isclose(one.step, 1, rel_tol=0.005) for one in static):
+        return None
+    if all((one.plain[0] == np.round(one.plain[0])).all() for one in static):  # it fits whole numbers, such as pixels
+        return None
+    layers = list(dict.fromkeys(layer for one in static for layer in one.layers))
+    text = "The ranges have the scale 1, which a quantizer gives when it has seen no sample."
+    return Evidence(layers, text, 1.0, explained=static)
+
+
 def _outliers(context: Context, observer: Observer) -> Hypothesis | None:
     rank = observer.plain[0].ndim
     axis = channel_axis(observer.readers[0].reader, rank)
@@ -199,5 +211,7 @@ def _test(propose: Callable[[Context, Observer], Hypothesis | None], context: Co
 LOST_ACTIVATION = CauseTest("lost_activation", partial(_test, _lost_activation), "the activation back")
 MASK = CauseTest("mask", partial(_test, _mask))
 MIXED_RANGES = CauseTest("mixed_ranges", partial(_test, _mixed_ranges), "a range for each")
-CALIBRATION = CauseTest("calibration", partial(_test, _calibration), "a range that fits")
+CALIBRATION = CauseTest(
+    "calibration", lambda context: _never_calibrated(context) or _test(_calibration, context), "a range that fits"
+)
 OUTLIERS = CauseTest("outliers", partial(_test, _outliers), "the large channels apart")

@@ -136,6 +136,7 @@ class TorchBackend:
             return sources.traced(self.model, self.call, self._example)
         graph, held = graphs.copied_graph(self.model)
         subclasses.join_subclass_layers(graph, held)
+        graphs.join_linear_layers(graph)
         return graph, held
 
     @cached_property

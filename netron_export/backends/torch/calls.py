@@ -154,4 +154,4 @@ def call_for(module: Any, data: Data) -> Call:
                         return call
         except (TypeError, ValueError, IndexError) as error:
             reason = first_line(error)
-    raise ExportError(f"the first model does not run on a sample ({reason}). Give samples that forward takes.")
+    raise ExportError(f"the float model does not run on a sample ({reason}). Give samples that forward takes.")

@@ -54,7 +54,8 @@ def _step_of(node: Node, model: Trace, steps: Mapping[Node, Step], names: Mappin
         operands.append(steps[source])
         return Operand
 
-    return Step(subclasses.function_for(node, model.held), operands, torch.fx.map_arg((node.args, node.kwargs), marked))
+    function = model.held[node.target] if node.op == "call_module" else subclasses.function_for(node, model.held)
+    return Step(function, operands, torch.fx.map_arg((node.args, node.kwargs), marked))
 
 
 class TorchEditor:

@@ -14,7 +14,8 @@ aten = torch.ops.aten
 
 Node = Any
 Held = dict[str, Any]
-"""What a graph's ``get_attr`` nodes read, by their targets."""
+"""The tensors and modules that a graph's nodes name, by their targets."""
+HOLDING = "get_attr", "call_module"
 OWNS_OPERAND = "netron_export_owns_operand"
 """In the ``meta`` of a node that writes into a copy which was made for it."""
 NEW_VALUE = "netron_export_new_value"
@@ -36,6 +37,10 @@ def arguments_of(node: Node) -> dict[str, Any]:
     return dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
 
 
+def example_size(size: Any) -> Any:
+    return size.node.hint or 2 if isinstance(size, torch.SymInt) else size
+
+
 def writes_operand(target: object) -> bool:
     arguments = getattr(getattr(target, "_schema", None), "arguments", ())
     return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)
@@ -52,8 +57,30 @@ def copied_graph(module: Any) -> tuple[Any, Held]:
     for node in reversed(graph.nodes):
         if not node.users and node.op.startswith("call") and is_check(str(node.target)):
             graph.erase_node(node)
-    held = {node.target: operator.attrgetter(node.target)(module) for node in graph.find_nodes(op="get_attr")}
+    held = {node.target: operator.attrgetter(node.target)(module) for node in graph.nodes if node.op in HOLDING}
     return graph, held
+
+
+def rows_of(node: Node) -> list[str]:
+    """Return the sizes of a tensor before its last."""
+    return [str(size) for size in getattr(node.meta.get("val"), "shape", ())][:-1]
+
+
+def join_linear_layers(graph: Any) -> None:
+    """``run_decompositions`` makes a product of matrices of a linear layer. Give it its twin's shapes again."""
+    for product in list(graph.nodes):
+        if product.target not in (aten.addmm.default, aten.mm.default) or product.kwargs:
+            continue
+        *bias, rows, turned = product.args
+        is_linear = str(product.meta.get("torch_fn", ("",))[0]).startswith("linear")
+        if not is_linear or turned.target is not aten.permute.default or list(turned.args[1]) != [1, 0]:
+            continue
+        end = next(iter(product.users), product)
+        is_flattened = len(product.users) == 1 and rows.target is end.target is aten.view.default
+        if is_flattened and rows_of(rows.args[0]) == rows_of(end) and module_of(end) == module_of(product):
+            rows, product.meta["val"] = rows.args[0], end.meta["val"]
+            end.replace_all_uses_with(product)
+        product.target, product.args = aten.linear.default, (rows, turned.args[0], *bias)
 
 
 def refuse_training(graph: Any) -> None:

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from netron_export.backends.torch.graphs import Node, after
+from netron_export.backends.torch.graphs import HOLDING, Node, after
 from netron_export.backends.torch.steps import Step, in_order, same
 from netron_export.errors import require
 from netron_export.readers.torch.stated import is_subclass
@@ -47,13 +47,14 @@ def _add_call(graph: Any, step: Step, operands: list[Node]) -> Node:
     return node
 
 
-def _add_stored(graph: Any, step: Step, held: dict[str, Any], taken: set[str]) -> Node:
+def _hold(step: Step, value: Any, held: dict[str, Any], taken: set[str]) -> str:
+    """Copy a step's tensor or module into ``held``, and return its name there."""
     target = step.node.target if step.node else f"factors_{len(held)}"
     while not step.is_own and target in taken:
         target += "_taken"
     if target not in held:
-        held[target] = copy.deepcopy(step.value)
-    return graph.create_node("get_attr", target)
+        held[target] = copy.deepcopy(value)
+    return target
 
 
 def graph_module(module: Any, names: Sequence[str], results: Sequence[Step], updates: Mapping[Step, Step]) -> Any:
@@ -62,12 +63,15 @@ def graph_module(module: Any, names: Sequence[str], results: Sequence[Step], upd
     for name, placeholder in zip(names, module.graph.find_nodes(op="placeholder"), strict=True):
         inputs[name] = graph.node_copy(placeholder)
     order, nodes = in_order([*results, *updates, *updates.values()]), dict[Step, Node]()
-    taken = {step.node.target for step in order if step.is_own and step.node.op == "get_attr"}
+    taken = {step.node.target for step in order if step.is_own and step.node.op in HOLDING}
     for step in order:
         if step.name:
             nodes[step] = inputs[step.name]
         elif step.target is None:
-            nodes[step] = _add_stored(graph, step, held, taken)
+            nodes[step] = graph.create_node("get_attr", _hold(step, step.value, held, taken))
+        elif isinstance(step.target, torch.nn.Module):
+            target, operands = _hold(step, step.target, held, taken), [nodes[one] for one in step.operands]
+            nodes[step] = graph.create_node("call_module", target, *step.filled(operands))
         elif step.target in (same, after):
             nodes[step] = nodes[step.operands[0]]
         else:

@@ -16,7 +16,7 @@ from typing import Any
 from netron_export import readers
 from netron_export.backends.torch.calls import Call, named_tensors
 from netron_export.backends.torch.files import load_program
-from netron_export.backends.torch.graphs import Held, copied_graph, refuse_training
+from netron_export.backends.torch.graphs import Held, copied_graph, example_size, refuse_training
 from netron_export.errors import ExportError, first_line, require
 from netron_export.readers.torch.stated import is_subclass
 
@@ -176,19 +176,15 @@ def _bounded_axes(like: Any) -> dict[int, Any]:
     return axes
 
 
-def _example_size(size: Any) -> Any:
-    return size.node.hint or 2 if isinstance(size, torch.SymInt) else size
-
-
 def program_bytes(module: Any, call: Call) -> bytes:
     """Export a module again for the sizes that it was exported for. No sample enters the file."""
     zeros, shapes = {}, torch.export.ShapesCollection()
     for name, like in call.tensors.items():
         if isinstance(like, torch.Tensor):
-            zeros[name] = torch.zeros([_example_size(size) for size in like.shape], dtype=like.dtype)
+            zeros[name] = torch.zeros([example_size(size) for size in like.shape], dtype=like.dtype)
             shapes[zeros[name]] = _bounded_axes(like)
         else:
-            zeros[name] = _example_size(like)
+            zeros[name] = example_size(like)
     file = io.BytesIO()
     try:
         with quietly():
