@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 
 from netron_export import readers
-from netron_export.backends import side_file_for
 from netron_export.backends.base import Backend, Editor, Model, Optimization, Program, Timer
 from netron_export.backends.network import Node, Tensor
 from netron_export.backends.onnx import files
@@ -90,4 +89,4 @@ class OnnxBackend:
 
     def save(self, path: Path) -> None:
         """Write the model. A large one is used up: its weights move into the side file."""
-        output.write_together(files.file_contents(self.model, path, side_file_for(path) or path))
+        output.write_together(files.file_contents(self.model, path, path.with_name(f"{path.name}.data")))
