@@ -53,9 +53,9 @@ def pictures(count: int, size: int = 224) -> np.ndarray:
     return (clouds / clouds.std((1, 2, 3), keepdims=True)).clip(-2.1, 2.6).astype(np.float32)
 
 
-class _Reader(quantization.CalibrationDataReader):
-    def __init__(self, samples: np.ndarray) -> None:
-        self.samples = iter({"x": picture[None]} for picture in samples)
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, samples: list[dict[str, np.ndarray]]) -> None:
+        self.samples = iter(samples)
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self.samples, None)
@@ -66,7 +66,7 @@ def main(out: Path) -> None:
     samples = pictures(48)
     np.savez(data, x=samples)
     torch.onnx.export(ResNet18().eval(), (torch.from_numpy(samples[:1]),), plain, input_names=["x"], dynamo=False)
-    quantization.quantize_static(plain, quantized, _Reader(samples))
+    quantization.quantize_static(plain, quantized, Reader([{"x": picture[None]} for picture in samples]))
     blame = [processes.OURS, "blame", plain, quantized, "--data", data]
     jobs = {"plain": [_PLAIN_RUN, *files], "gate": [*blame, "--threshold", 5], "all": blame}
     run, gate, whole = processes.side_by_side(jobs, 1).values()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 from collections.abc import Callable
 from functools import cached_property
@@ -51,9 +52,16 @@ _Result = TypeVar("_Result")
 _PASS_CHECKPOINT = "Pass the checkpoint that was quantized; after training with quantizers, its weights from then."
 
 
+def _loaded(source: object, data: Data, which: str) -> Backend:
+    try:
+        return backends.load(source, data)
+    except ExportError as error:
+        raise ExportError(re.sub("^the model ", f"the {which} model ", str(error))) from error
+
+
 def _aligned(source: object, candidate: Backend, data: Data) -> Backend:
     """Return a reference or a fallback, loaded and ready to be paired with the candidate."""
-    backend = backends.load(source, data)
+    backend = _loaded(source, data, "first")
     if backend.runtime != candidate.runtime:
         raise NotTwinsError(f"one runs in {backend.runtime}, and the other in {candidate.runtime}")
     if isinstance(backend, Alignable):
@@ -95,7 +103,7 @@ class Analysis:
             )
         progress.report("reading")
         chosen, given = metric_of(metric), Data(data)
-        self.candidate = backends.load(quantized, given)
+        self.candidate = _loaded(quantized, given, "second")
         self.reference = _aligned(original, self.candidate, given)
         try:
             self._fallback = None if fallback is None else _aligned(fallback, self.candidate, given)

@@ -24,10 +24,10 @@ from netron_export.support import progress
 
 SEARCH_WORK = 40_000_000
 _JUDGED_WORK, _CURVE_WORK = 2 * SEARCH_WORK, 25 * SEARCH_WORK
-_SEARCHED_WORK, _GREEDY_WORK, _STEPS_WORK = 12_000_000, 1_000_000_000, 500_000_000
+_SEARCHED_WORK, _GREEDY_WORK, _STEPS_WORK = 8_000_000, 500_000_000, 300_000_000
 _FEWEST_TO_SPLIT, _SEARCHED_EVERY, _MOST_SEARCHED = 12, 3, 8
 _SAME_DB = 0.1
-_SUSPECTS, _FRESH_STARTS, _LITTLE_GAIN = 16, 2, 0.2
+_WORST_LAYERS, _FRESH_STARTS, _LITTLE_GAIN = 16, 2, 0.2
 _FEWEST_POINTS, _MOST_POINTS = 12, 64
 _NEGLIGIBLE = 1e-3  # of the whole loss. A layer in float is slower, also where it takes no more bytes.
 _HOPELESS = 1e12  # the loss of an output that is no number
@@ -125,7 +125,7 @@ class _Runner:
 def _groups_to_try(errors: LayerMeasurement, owners: Owners) -> list[Layers]:
     """Return the layers with the worst errors of their own, alone and with those without which that is no use."""
     overflowing = [layer for layer in errors.own if math.isinf(errors.own[layer].ratio)]
-    worst = errors.worst_first()[len(overflowing) :][:_SUSPECTS]
+    worst = errors.worst_first()[len(overflowing) :][:_WORST_LAYERS]
     by_end = {layer.candidate.end: layer for layer in worst}
     groups = [frozenset(overflowing)]
     for layer in worst:
@@ -194,8 +194,8 @@ def curve_by_gain(
 
     rank = {layer: at for at, layer in enumerate(errors.worst_first())}
     runs = _GREEDY_WORK // max(sum(sample.work for sample in searched), 1)
-    order = _greedy_order(groups, loss_with, rank, first, max(runs, 2 * len(groups)))
-    judged = affordable(judged, len(judged), SEARCH_WORK)
+    order = _greedy_order(groups, loss_with, rank, first, max(runs, len(groups) + _WORST_LAYERS))
+    judged = affordable(judged, len(judged), 4 * _SEARCHED_WORK)
     # The first steps gain most, and are those that are advised. The others are only run if that is cheap.
     points = max(_STEPS_WORK // max(sum(sample.work for sample in judged), 1), _FEWEST_POINTS)
     counts = sorted({0, *range(len(first), min(len(first) + points, len(order))), len(order)})
