@@ -25,9 +25,10 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from benchmarks.resnet import Reader, ResNet18, pictures
 from netron_export import ExportError, blame
-from samples.distilbert import REVIEWS
+from samples.distilbert import SUBJECTS, VERDICTS
 
 COUNT = 4
+REVIEWS = [f"{subject} {verdict}" for subject in SUBJECTS for verdict in VERDICTS]
 Samples = list[dict[str, np.ndarray]]
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         save_for_netron,
         show,
         summarize,
+        tune,
     )
     from netron_export.errors import ExportError
     from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc, PortDesc, Tags
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from netron_export.reports.check.report import Check
     from netron_export.reports.diff.report import Diff
     from netron_export.reports.summary.report import Summary
+    from netron_export.reports.tuning import Tuning
 
 __version__ = "4.0.0"
 
@@ -38,6 +40,7 @@ __all__ = [
     "PortDesc",
     "Summary",
     "Tags",
+    "Tuning",
     "blame",
     "check",
     "convert_nncf_dtype_to_ov_dtype",
@@ -49,10 +52,12 @@ __all__ = [
     "save_for_netron",
     "show",
     "summarize",
+    "tune",
 ]
 
 _HOMES = {
-    "api": "Blame Check Diff Summary blame check diff get_graph_desc load profile save save_for_netron show summarize",
+    "api": "Blame Check Diff Summary Tuning blame check diff get_graph_desc load profile save save_for_netron show "
+    "summarize tune",
     "errors": "ExportError",
     "graph.desc": "EdgeDesc GraphDesc NodeDesc PortDesc Tags",
     "graph.dtypes": "convert_nncf_dtype_to_ov_dtype",

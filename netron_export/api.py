@@ -11,7 +11,7 @@ from netron_export.errors import ExportError
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
 from netron_export.grouping.modes import GroupFunction
 from netron_export.pipeline import questions
-from netron_export.pipeline.blame import blame_of, refuse_strangers
+from netron_export.pipeline.blame import blame_of, refuse_strangers, without_trials
 from netron_export.pipeline.export import export
 from netron_export.pipeline.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
 from netron_export.pipeline.profiles import profiles_of
@@ -19,13 +19,16 @@ from netron_export.pipeline.targets import files_read
 from netron_export.pipeline.work import bulk_work
 from netron_export.quantization.ranges import drop_ranges
 from netron_export.readers.folders import models_of, with_all_models
+from netron_export.reports.blame.gate import checked_threshold
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.check.report import Check
 from netron_export.reports.check.rules import rules_from
 from netron_export.reports.diff.report import Diff
 from netron_export.reports.summary.report import Summary
+from netron_export.reports.tuning import Tuning
 from netron_export.selection.patterns import Patterns
 from netron_export.support import progress
+from netron_export.support.sizes import bytes_in
 from netron_export.viewers import showing
 
 
@@ -245,7 +248,13 @@ def check(
 
 
 def blame(
-    original: Any, quantized: Any, data: Any, *, metric: str | Callable[[Any, Any], float] = "db", fallback: Any = None
+    original: Any,
+    quantized: Any,
+    data: Any,
+    *,
+    metric: str | Callable[[Any, Any], float] = "db",
+    fallback: Any = None,
+    trials: bool = True,
 ) -> Blame:
     """Run a float model and its quantized twin on samples, and find the layers that cost the accuracy.
 
@@ -256,6 +265,7 @@ def blame(
 
     :param metric: ``db``, ``kl``, ``top1``, ``cosine``, or a function of both models' lists of outputs for one sample.
     :param fallback: a third twin, such as the INT8 model, from which repaired layers are taken.
+    :param trials: run the real quantizer with the settings that the causes propose, when the report is first read.
 
     >>> type(blame("model.xml", "model_int8.xml", "samples.npz").repaired()).__name__
     'Model'
@@ -263,5 +273,42 @@ def blame(
     with progress.shown():
         report = blame_of(original, quantized, data, metric, fallback)
         refuse_strangers(report)
+    if not trials:
+        without_trials(report, "trials is False")
     report._inputs = files_read(original, quantized, fallback, data=data)
+    return report
+
+
+def tune(
+    original: Any,
+    data: Any,
+    *,
+    quantized: Any = None,
+    metric: str | Callable[[Any, Any], float] = "db",
+    threshold: float | None = None,
+    size: int | str | None = None,
+) -> Tuning:
+    """Quantize a float model with the installed toolkits, and return the best model for a goal, with its code.
+
+    The models, ``data`` and ``metric`` are as for ``blame``. An interruption ends the search with the best so far.
+
+    :param quantized: a model whose recipe is tried first.
+    :param threshold: find the smallest model that holds this value in the metric.
+    :param size: or the most accurate one within so many bytes of weights, such as ``"24MB"``.
+
+    >>> tune("model.xml", "samples.npz", size="20kB").to_dict()["bytes"] <= 20_000
+    True
+    """
+    from netron_export.accuracy.trials.tuning import Goal, tuned
+
+    if (threshold is None) == (size is None):
+        raise ExportError("tune needs one goal. Give a threshold or a size.")
+    goal = (
+        Goal(None, bytes_in(size))
+        if threshold is None
+        else Goal(checked_threshold(threshold, metric, "threshold"), None)
+    )
+    with progress.shown():
+        report = Tuning(tuned(original, quantized, data, metric, goal), goal)
+    report._inputs = files_read(original, quantized, data=data)
     return report

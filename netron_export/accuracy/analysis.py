@@ -22,31 +22,34 @@ from netron_export.accuracy.findings import (
     NotMeasured,
     Range,
     Repair,
+    Trials,
 )
 from netron_export.accuracy.measure.layers import LayerMeasurement, failure_text, first_non_finite
 from netron_export.accuracy.measure.outputs import OutputMeasurement, output_order
 from netron_export.accuracy.metrics.estimate import EXACT_DB, decibels, estimate_in_db
 from netron_export.accuracy.metrics.metric import metric_of
-from netron_export.accuracy.metrics.outputs import Output, outputs_of
+from netron_export.accuracy.metrics.outputs import readable_outputs
 from netron_export.accuracy.pairing.layers import Layer, Pairing
 from netron_export.accuracy.pairing.weights import find_moved_scales, layer_of_other_checkpoint
 from netron_export.accuracy.repair.repairs import Repairs
 from netron_export.accuracy.repair.source import LayerSource, fallback_source, weight_bytes
-from netron_export.backends.base import Alignable, Backend, Editable, tensor_reader
+from netron_export.accuracy.trials.advice import try_recipes
+from netron_export.backends.base import Alignable, Backend, Editable
 from netron_export.backends.network import Network
 from netron_export.errors import ExportError, NotTwinsError
 from netron_export.graph.desc import GraphDesc
 from netron_export.graph.topology import Topology
 from netron_export.grouping.modules import Placement
 from netron_export.samples import NO_SAMPLES, Data, sample_count, samples
-from netron_export.samples.inputs import Sample
 from netron_export.selection.patterns import Finder, path_text
 from netron_export.support import progress
-from netron_export.toolkits import toolkit_of
+from netron_export.toolkits import stand_in_for, toolkit_of
 from netron_export.toolkits.base import Fault, Quantization, QuantizedLayer, Toolkit
+from netron_export.toolkits.recipe import Recipe, merged
 
 # Unrelated weights give -3 dB, and the coarsest rounding still gives more than this.
 _UNRELATED_DB = -1.0
+_DIAGNOSED_SAMPLES = 16
 _RELATED_DB, _MOST_LONE = 3.0, 0.25
 _Result = TypeVar("_Result")
 _PASS_CHECKPOINT = "Pass the checkpoint that was quantized; after training with quantizers, its weights from then."
@@ -83,12 +86,6 @@ def _vocabulary(network: Network) -> int:
     return words if words != width else 0
 
 
-def _readable_outputs(network: Network, sample: Sample) -> list[Output]:
-    outputs = outputs_of(network)
-    tensor_reader(network.backend, [tensor for output in outputs for tensor in output.wanted])(sample)
-    return outputs
-
-
 def _quantized_layer(layer: Layer) -> QuantizedLayer:
     return QuantizedLayer(layer.reference.node.view, layer.candidate.node.view, layer.status)
 
@@ -96,7 +93,9 @@ def _quantized_layer(layer: Layer) -> QuantizedLayer:
 class Analysis:
     """The outputs are measured at once. The layers, the causes and the repair follow on demand."""
 
-    def __init__(self, original: object, quantized: object, data: object, metric: object, fallback: object) -> None:
+    def __init__(
+        self, original: object, quantized: object, data: object, metric: object, fallback: object = None
+    ) -> None:
         if original is quantized and hasattr(original, "named_modules"):
             raise ExportError(
                 "both models are the same object: quantize_ changes a model in place. Quantize a copy.deepcopy of it."
@@ -113,14 +112,16 @@ class Analysis:
         """Whether the repair is the curve against the size, and not the few layers that help most."""
 
         self._lost: list[NotMeasured] = []
-        self._stop = ""
+        self._stop, self._metric = "", metric
+        self.no_trials = ""
+        """Why the quantizer is not to be run."""
 
         inputs = self.reference.inputs
         count, stream = sample_count(data, inputs), samples(given.source, inputs)
         if (first := next(stream, None)) is None:
             raise ExportError(NO_SAMPLES)
         self._reference_network = network = self._attempt("the float model's graph", lambda: Network(self.reference))
-        outputs = self._attempt("the outputs' parts", lambda: _readable_outputs(network, first)) if network else None
+        outputs = self._attempt("the outputs' parts", lambda: readable_outputs(network, first)) if network else None
         vocabulary = _vocabulary(network) if network else 0
         measured = self.measured = OutputMeasurement(self.reference, self.candidate, outputs, chosen, vocabulary, first)
         for kept in measured.kept_optimizations:
@@ -326,27 +327,42 @@ class Analysis:
         """Of the worst layers' inputs, by the name of the layer in ``graph``."""
         return {layer.candidate.node.name: span for layer, span in self._diagnosis.ranges.items()}
 
-    def _cause(self, test: CauseTest, evidence: Evidence) -> Cause:
-        names = list(dict.fromkeys([*[layer.name for layer in evidence.layers], *evidence.nodes]))
-        fault = Fault(test.name, names, list(map(_quantized_layer, evidence.layers)), evidence.mostly)
+    @cached_property
+    def faults(self) -> list[Fault]:
+        faults = []
+        for test, evidence in self._diagnosis.causes:
+            names = list(dict.fromkeys([*[layer.name for layer in evidence.layers], *evidence.nodes]))
+            faults.append(Fault(test.name, names, list(map(_quantized_layer, evidence.layers)), evidence.mostly))
+        return faults
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        return self._attempt("the recipe", lambda: self.toolkit.recipe(self.quantization)) or {}
+
+    def _cause(self, test: CauseTest, evidence: Evidence, fault: Fault) -> Cause:
+        """Return a cause with the likeliest setting against it, which the trials may not have come to."""
         code, remark = evidence.setting, ""
-        if setting := None if code else next(iter(self.toolkit.settings(fault, self.quantization)), None):
-            code, remark = self.toolkit.setting_source(setting.arguments) if setting.arguments else "", setting.remark
-        elif not code and self.toolkit.name:
-            remark = f"{self.toolkit.name} has no further setting for this. A repair may help: see the advice."
-        elif not code:
-            remark = "The model does not say which toolkit made it. See the advice."
+        for setting in () if code else self.toolkit.settings(fault, self._recipe, self.quantization):
+            if not setting.arguments or merged(self._recipe, setting.arguments) != self._recipe:
+                code, remark = (
+                    self.toolkit.setting_source(setting.arguments) if setting.arguments else "",
+                    setting.remark,
+                )
+                break
         if test.name == "saturation" and not code:
             code = " and ".join(self.deployed.settings)
+        if not code and not remark:
+            who = f"{self.toolkit.name} has no setting for this" if self.toolkit.name else "The toolkit is unknown"
+            remark = f"{who}. A repair may help: see the advice."
         alone, mended = (
             score and score.value for score in (evidence.alone, evidence.mended if test.mended_by else None)
         )
-        return Cause(test.name, names, evidence.text, code, remark, alone, mended, test.mended_by)
+        return Cause(test.name, list(fault.names), evidence.text, code, remark, alone, mended, test.mended_by)
 
     @cached_property
     def causes(self) -> list[Cause]:
         """The most harmful comes first."""
-        return [self._cause(test, evidence) for test, evidence in self._diagnosis.causes]
+        return [self._cause(*cause, fault) for cause, fault in zip(self._diagnosis.causes, self.faults, strict=True)]
 
     @cached_property
     def fallback(self) -> LayerSource | None:
@@ -368,11 +384,45 @@ class Analysis:
     def repairs(self) -> Repairs:
         if self._errors is None or (not self._errors.own and self._errors.pairing.layers):
             raise ExportError(f"there is no repair: {self._lost[-1].reason}. Quantize again with another setting.")
-        return Repairs(self.measured, self._errors, self._results, self.fallback, self.toolkit, self.quantization)
+        return Repairs(self.measured, self._errors, self._results, self.fallback, self.toolkit)
 
     @cached_property
     def repair(self) -> Repair:
         repair = None
         if self._errors and self._errors.own:
             repair = self._attempt("the repair", self.repairs.by_size if self.is_by_size else self.repairs.by_gain)
-        return repair or Repair(FLOAT, False, self.measured.score, [], 0, self.samples, 0, None, self.layers)
+        return repair or Repair(FLOAT, False, self.measured.score, [], 0, self.samples, 0, self.layers)
+
+    def layers_to_leave_out(self) -> list[str]:
+        """Return the advised layers of the repair as the toolkit calls them."""
+        steps = self.repair.steps[: self.repair.advised] if self.repair.source == FLOAT else []
+        return list(dict.fromkeys(step.layer.toolkit_name for step in steps))
+
+    @cached_property
+    def trial_toolkit(self) -> Toolkit | None:
+        """The one that made the candidate; or if that is unknown, one that makes such models."""
+        return self.toolkit if self.toolkit.name else stand_in_for(self.quantization) if self.layers else None
+
+    @property
+    def why_no_trials(self) -> str:
+        if self._stop or self.no_trials:
+            return self._stop or self.no_trials
+        if not self.layers or not self.measured.has_sound_reference:
+            return "the float model is not sound" if self.layers else "there is no quantized layer to go by"
+        if self.trial_toolkit is None:
+            return "the model does not say which toolkit made it"
+        return "" if self.trial_toolkit.is_installed() else f"{self.trial_toolkit.package} is not installed"
+
+    @cached_property
+    def trials(self) -> Trials:
+        if self.why_no_trials:
+            return Trials([], stopped=self.why_no_trials)
+        toolkit, network = self.trial_toolkit, self._candidate_network
+        assert toolkit is not None and network is not None
+
+        def diagnose(model: object) -> Analysis:
+            inputs = [sample.inputs for sample in self.measured.cached[:_DIAGNOSED_SAMPLES]]
+            return Analysis(self.reference.model, model, inputs, self._metric)
+
+        trials = self._attempt("the trials", lambda: try_recipes(toolkit, self, self.measured, network, diagnose))
+        return trials or Trials([], stopped=self._lost[-1].reason)

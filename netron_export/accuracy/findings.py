@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from netron_export.accuracy.metrics.estimate import Estimate
@@ -48,6 +50,15 @@ class OutputFigure(NamedTuple):
     """Why the estimate cannot clear it."""
     is_index: bool = False
     """Then an estimate that holds clears it, and one that does not leaves the doubt."""
+
+    def holds(self, threshold: float) -> bool:
+        """Return whether it is judged, and the samples show that it holds a threshold."""
+        estimate = self.estimate
+        if self.is_index:
+            return not self.doubt or bool(estimate and not estimate.is_worse_than(threshold))
+        return bool(
+            estimate and not self.doubt and (estimate.samples_needed(threshold) or math.inf) <= estimate.samples
+        )
 
 
 class Figures(NamedTuple):
@@ -150,10 +161,43 @@ class Repair(NamedTuple):
     """The count of the steps that do not yet undo the quantization."""
     samples: int
     advised: int
-    caveat: str | None
-    """Why quantizing again will not give the advised model."""
     ranked: list[LayerResult]
     """The layers of the steps, and then the worst others."""
+
+
+class CurvePoint(NamedTuple):
+    names: list[str]
+    """The layers in float, as the toolkit calls them."""
+    bytes: int
+    score: Score
+
+
+class TrialResult(NamedTuple):
+    """One run of the real quantizer. Without figures it failed."""
+
+    setting: str
+    code: str
+    figures: Figures | None
+    bytes: int | None
+    error: str
+    quantizes_less: bool
+    remarks: list[str]
+
+
+class Trials(NamedTuple):
+    results: list[TrialResult]
+    """The best comes first."""
+    toolkit: str | None = None
+    reproduced: bool | None = None
+    own: Figures | None = None
+    """The user's model on the same samples."""
+    helps: bool = False
+    """The first is better than that."""
+    samples: int = 0
+    stopped: str = ""
+    """Why no more were run, or none."""
+    by_cause: Mapping[str, str] = {}
+    """For each cause whose settings were tried: the one that the best trial has, or nothing."""
 
 
 class SizedModel(NamedTuple):

@@ -21,6 +21,7 @@ COMMANDS = {
     "diff": "tell how two models differ; exit 1 if they do",
     "check": "hold a model against rules; exit 1 if it breaks one",
     "blame": "run a float and a quantized model, and find the layers that cost accuracy",
+    "tune": "quantize a float model as well as can be found for a goal; exit 1 if that is not met",
 }
 
 _MODEL = "an OpenVINO IR (.xml), .onnx, .pt2 or .pte file, an export, a folder of models, or - for standard input"
@@ -137,14 +138,32 @@ def _check(parser: _Parser) -> None:
     add("--static-shapes", action="store_true", help="no size is dynamic")
 
 
+def _sample_flags(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("--data", metavar="SAMPLES", required=True, help="an .npz with an array for each input, an .npy, or a folder")
+    add("--metric", metavar="NAME", default="db", help="db (the default), kl, top1, cosine, or your FILE.py:FUNCTION")
+
+
+def _tune(parser: _Parser) -> None:
+    add, goal = parser.add_argument, parser.add_mutually_exclusive_group(required=True).add_argument
+    add("original", metavar="ORIGINAL", help="the float model")
+    add("quantized", metavar="QUANTIZED", nargs="?", help="a model whose recipe is tried first")
+    _sample_flags(parser)
+    goal("--threshold", metavar="VALUE", type=float, help="find the smallest model that holds this value in the metric")
+    goal("--size", metavar="SIZE", help="find the most accurate model within so many bytes of weights, such as 24MB")
+    add("--save", metavar="MODEL", required=True, help="where to write it, as the same kind of file")
+    add("-o", "--output", metavar="PAGE", help=f"also draw it with the trials, {_PICTURES}")
+    _report_flag(parser)
+
+
 def _blame(parser: _Parser) -> None:
     add = parser.add_argument
     add("original", metavar="ORIGINAL", help="the float model: an OpenVINO IR with its .bin, an .onnx or a .pt2 file")
     add("quantized", metavar="QUANTIZED", help="the model that was quantized from it")
-    add("--data", metavar="SAMPLES", required=True, help="an .npz with an array for each input, an .npy, or a folder")
-    add("--metric", metavar="NAME", default="db", help="db (the default), kl, top1, cosine, or your FILE.py:FUNCTION")
+    _sample_flags(parser)
     add("--threshold", metavar="VALUE", type=float, help="exit with 1 if the quantized model is worse in that metric")
     add("--judge", metavar="OUTPUT", action="append", help="an output that must hold --threshold (default: all)")
+    add("--no-trials", action="store_true", help="do not run the quantizer to try the advice")
     add("--fallback", metavar="MODEL", help="a twin with more bits, to take layers from in place of the float model")
     add("--repaired", metavar="FILE", help="write the quantized model with the advised layers taken from the float one")
     add("--count", metavar="N", type=int, help="for --repaired, the first N layers in place of the advised ones")
@@ -156,6 +175,7 @@ def _blame(parser: _Parser) -> None:
 
 _FLAGS: dict[str | None, Callable[[_Parser], None]] = {
     None: _export, "show": _show, "tree": _tree, "summary": _summary, "diff": _diff, "check": _check, "blame": _blame,
+    "tune": _tune,
 }  # fmt: skip
 
 

@@ -15,7 +15,7 @@ from netron_export import backends
 from netron_export.display.document import Document
 from netron_export.display.render import as_text
 from netron_export.errors import ExportError, first_line
-from netron_export.pipeline.blame import blame_of, refuse_strangers, reports_in
+from netron_export.pipeline.blame import blame_of, refuse_strangers, reports_in, without_trials
 from netron_export.pipeline.targets import check_model, files_read
 from netron_export.readers.folders import Models, model_file
 from netron_export.reports.blame.report import Blame, checked_count, for_a_shell, sized_model
@@ -80,6 +80,8 @@ def measured(args: Namespace, original: Models[Any], quantized: Models[Any]) -> 
         report._inputs = inputs_of(args)
         if args.repaired is not None or args.fallback is not None:
             refuse_strangers(report)
+    if args.no_trials:
+        without_trials(report, "--no-trials is given")
     for one in reports_in(report).values():
         for_a_shell(one, args.size)
     return report

@@ -29,8 +29,6 @@ from netron_export.writers.text.terminal import can_show, style_for
 # Each command imports its own reports, which would double the time that an export takes to start.
 if TYPE_CHECKING:
     from netron_export.reports.base import Report
-    from netron_export.reports.blame.report import Blame
-    from netron_export.reports.diff.report import Diff
 
 
 class Answer(NamedTuple):
@@ -151,7 +149,7 @@ def _check_picture(path: str | None, inputs: list[Path], *sources: Models[Any]) 
         export.check_target(max(sources, key=len), export.path_text(path), None, inputs)
 
 
-def _draw(report: Blame | Diff, path: str | None, title: str | None = None) -> None:
+def _draw(report: Report, path: str | None, title: str | None = None) -> None:
     # The exit code tells of a difference also if the reader of the picture has left.
     with suppress(BrokenPipeError):
         if path is not None:
@@ -197,8 +195,18 @@ def _blame(args: Namespace) -> Answer:
     return Answer(("\n" * bool(at) + text for at, text in enumerate(texts_as_ready(report))), finish)
 
 
+def _tune(args: Namespace) -> Answer:
+    from netron_export.cli import tune
+
+    _check_picture(args.output, tune.inputs_of(args), models_of(args.original))
+    report = tune.tuned_and_saved(args)
+    _draw(report, args.output)
+    return Answer(_printed(report, args), report.met)
+
+
 _RUN: dict[str | None, Callable[[Namespace], Answer]] = {
     None: _export, "show": _show, "tree": _tree, "summary": _summary, "diff": _diff, "check": _check, "blame": _blame,
+    "tune": _tune,
 }  # fmt: skip
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 
 from netron_export.errors import ExportError
+from netron_export.reports.blame.gate import checked_threshold
 from netron_export.reports.blame.report import Blame, held_against, output_names
 from netron_export.reports.gate import Coverage
 from netron_export.support.text import first_few, visible
@@ -19,10 +19,7 @@ def check_threshold(args: Namespace) -> None:
         if args.judge:
             raise ExportError("--judge names the outputs that must hold --threshold. Add that.")
         return
-    if not math.isfinite(threshold):
-        raise ExportError(f"--threshold is {threshold}. Give a value in the metric, such as 30 for db or 0.05 for kl.")
-    if metric in ("top1", "cosine") and threshold > 1:
-        raise ExportError(f"--threshold is {threshold:g}, but {metric} is 1 at best. Give a value such as 0.95.")
+    checked_threshold(threshold, metric, "--threshold")
 
 
 def _coverage(report: Blame, reports: Mapping[str, Blame], args: Namespace) -> tuple[Coverage, list[str]]:
@@ -40,6 +37,8 @@ def _coverage(report: Blame, reports: Mapping[str, Blame], args: Namespace) -> t
             coverage.not_judged.append(gap._replace(name=label))
         failures += [f"{name} is worse than the threshold: {failure}" for failure in gate.failures[:1]]
         wants_more = any(flag is not None for flag in (args.output, args.repaired, args.ignored_scope))
+        if not gate.failures:
+            one._analysis.no_trials = "no output fails the threshold"
         if not gate.failures and not wants_more:
             one._analysis.stop("no output fails the threshold, so they were not asked for")
     return coverage, failures

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -54,6 +55,8 @@ def _text_lines(part: Part) -> Iterator[str]:
                 for line in textwrap.wrap(sentence, _ENTRY_WIDTH, break_long_words=False, break_on_hyphens=False):
                     yield f"{indent}{term:{term_width}}  {line}"
                     term = ""
+        elif isinstance(block, Code) and len(block.lines) > 1:
+            yield from ["", *block.lines]  # not indented, so that it can be pasted
         else:
             yield from (indent + sentence for sentence in _sentences([block]))
 
@@ -65,6 +68,10 @@ def as_text(document: Document) -> str:
 
 
 def _markdown_block(block: Block) -> str:
+    if isinstance(block, Code) and len(block.lines) > 1:
+        code = "\n".join(map(visible, block.lines))
+        fence = "`" * max([3, *[len(run) + 1 for run in re.findall("`+", code)]])
+        return f"\n{fence}python\n{code}\n{fence}\n"
     if isinstance(block, Table):
         rows = block.texts()
         header = block.header or [""] * len(rows[0])
@@ -116,6 +123,8 @@ def _html_row(tag: str, row: Sequence[str]) -> str:
 
 
 def _html_block(block: Block) -> str:
+    if isinstance(block, Code) and len(block.lines) > 1:
+        return "<pre>" + "\n".join(map(html_text, block.lines)) + "</pre>"
     if isinstance(block, Table):
         return f"<table>{_html_row('th', block.header)}{''.join(_html_row('td', row) for row in block.texts())}</table>"
     if isinstance(block, Finding):

@@ -87,6 +87,11 @@ def reports_in(report: Blame) -> Models[Blame]:
     return Models("", getattr(report, "models", {"the model": report}), is_several=hasattr(report, "models"))
 
 
+def without_trials(report: Blame, reason: str) -> None:
+    for one in reports_in(report).values():
+        one._analysis.no_trials = reason
+
+
 def refuse_strangers(report: Blame) -> None:
     """Measure the layers, which shows whether the models are twins."""
     for one in reports_in(report).values():

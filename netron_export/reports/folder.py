@@ -91,6 +91,10 @@ class FolderBlame(_ByModel, Blame):
         return self._joined("causes")
 
     @property
+    def trials(self) -> list[dict[str, Any]]:
+        return self._joined("trials")
+
+    @property
     def repair(self) -> list[dict[str, Any]]:
         return self._joined("repair")
 

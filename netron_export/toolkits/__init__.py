@@ -18,7 +18,15 @@ TOOLKITS: tuple[Toolkit, ...] = (
 )
 
 
+def all_toolkits() -> list[Toolkit]:
+    """Return other packages' toolkits, and then ours."""
+    return [*[plugins.load(plugins.TOOLKITS, name)() for name in plugins.names(plugins.TOOLKITS)], *TOOLKITS]
+
+
 def toolkit_of(models: Quantization) -> Toolkit:
-    """Return the first toolkit that knows its work in the candidate. Other packages' are asked first."""
-    added = [plugins.load(plugins.TOOLKITS, name)() for name in plugins.names(plugins.TOOLKITS)]
-    return next((toolkit for toolkit in (*added, *TOOLKITS) if toolkit.made(models)), Toolkit())
+    """Return the first toolkit that knows its work in the candidate."""
+    return next((toolkit for toolkit in all_toolkits() if toolkit.made(models)), Toolkit())
+
+
+def stand_in_for(models: Quantization) -> Toolkit | None:
+    return next((toolkit for toolkit in all_toolkits() if toolkit.could_make(models)), None)

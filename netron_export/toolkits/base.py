@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from netron_export.graph.desc import NodeDesc, has_weights, source_type, walk
 from netron_export.graph.scheme import Scheme
-from netron_export.toolkits.recipe import Recipe, arguments_source
+from netron_export.toolkits.recipe import Excluded, Recipe, arguments_source
 
 if TYPE_CHECKING:
     from netron_export.backends.base import Backend
 
 INPUTS, CLIPPING, NARROWED = "inputs", "clipping", "narrowed"
+ANY_CAUSE = "any"
+"""The cause of a fault that asks for the settings which often help, whatever was found."""
 LIKE_THESE = "Calibrate on samples like these, prepared in the same way."
 
 
@@ -84,10 +88,21 @@ class Fault(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """A change to a recipe. Without arguments, only the remark tells what to do."""
+    """A change to a recipe, or a recipe to start from. Without arguments, only the remark tells what to do."""
 
     arguments: Recipe
     remark: str = ""
+    """What the user should know of it, such as its cost."""
+    words: str = ""
+    """What reports call it, where its arguments would be too long."""
+    bits: int = 0
+    """For a start: the width of its weights, by which ``tune`` tries the smallest first."""
+    cause: str = ""
+    """That which proposed it. The search fills it in."""
+
+    @property
+    def text(self) -> str:
+        return self.words or arguments_source(self.arguments)
 
 
 def ignored_scope_code(names: Sequence[str]) -> str:
@@ -99,21 +114,59 @@ class Toolkit:
     """One quantizer. As it is, it stands for one that the model does not name."""
 
     name: str | None = None
+    package = ""
+    """What must be installed to run it."""
+    may_calibrate = True
+    """Whether any of its recipes reads the samples. If none does, all samples can judge."""
     keyword = "ignored_scope"
     """Its argument for leaving layers out."""
     sharing = Sharing.NONE
 
+    def is_installed(self) -> bool:
+        return not self.package or find_spec(self.package.replace("-", "_")) is not None
+
     def made(self, models: Quantization) -> bool:
+        """Return whether the candidate shows that this quantizer made it."""
         return False
+
+    def could_make(self, models: Quantization) -> bool:
+        """Return whether it makes models like a candidate of unknown origin, so that trials can use it."""
+        return False
+
+    def recipe(self, models: Quantization) -> Recipe:
+        """Return the arguments that made the candidate, with the layers that were left out."""
+        return {}
+
+    def starts(self, reference: Backend) -> Iterable[Setting]:
+        """Return the recipes with which ``tune`` begins for a float model, or none if it does not take that."""
+        return ()
+
+    def calibrates(self, recipe: Recipe) -> bool:
+        return self.may_calibrate
 
     def layer_name(self, node: NodeDesc) -> str:
         """Return what the quantizer calls a layer of the reference."""
         return node.name
 
-    def settings(self, fault: Fault, models: Quantization) -> Iterable[Setting]:
-        """Return what may help against a fault, the likeliest first, and nothing that the model shows was used."""
+    def settings(self, fault: Fault, recipe: Recipe, models: Quantization) -> Iterable[Setting]:
+        """Return the changes that may help against a fault, the likeliest first. Those already made are skipped."""
         if fault.cause == "saturation":
             yield Setting({}, "Give the weights 7 bits, from -64 to 63: reduce_range=True, or quant_min and quant_max.")
+
+    def leaving_out(self, names: Sequence[str], recipe: Recipe, models: Quantization) -> Iterable[Setting]:
+        """Return the change that also leaves these layers in float, or none if the quantizer cannot."""
+        return [Setting({self.keyword: Excluded(names)}, words=left_out_words(names))]
+
+    def code(self, recipe: Recipe) -> str:
+        """Return the source of ``quantize(model, samples)`` with its imports. It leaves the model unchanged."""
+        raise NotImplementedError
+
+    def arguments(self, reference: Backend, samples: list[dict[str, Any]]) -> tuple[Any, list[Any]]:
+        """Return the model and the samples as that function takes them."""
+        return reference.model, samples
+
+    def without_telemetry(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def setting_source(self, arguments: Recipe) -> str:
         return f"{self.name}(..., {arguments_source(arguments)})"
@@ -124,14 +177,9 @@ class Toolkit:
             return ignored_scope_code(names)
         return f"{self.keyword} = [\n" + "".join(f"    {name!r},\n" for name in names) + "]"
 
-    def exclusion_line(self, names: Sequence[str], models: Quantization) -> str:
-        """Return a call that leaves these layers out, if that takes more than a list of their names."""
-        return ""
 
-    def caveats(self, models: Quantization) -> Iterator[str]:
-        """Yield why quantizing again without some layers would not give the repaired model."""
-        if self.name is None:
-            yield "the model does not say which toolkit made it"
+def left_out_words(names: Sequence[str]) -> str:
+    return f"{names[0]} in float" if len(names) == 1 else f"{len(names)} layers in float"
 
 
 def finer_weights(fault: Fault, smaller_groups: Recipe, more_bits: Recipe) -> Iterator[Setting]:
@@ -166,7 +214,3 @@ class FilteringToolkit(Toolkit):
             "    ]",
         ]
         return "\n".join([*lines, f"    return {self.filter_test} in_float"])
-
-    def exclusion_line(self, names: Sequence[str], models: Quantization) -> str:
-        listed = ", ".join(map(repr, self._with_float_layers(names, models)))
-        return self.filter_use.format(f"lambda {self.filter_parameters}: {self.filter_test} {{{listed}}}")

@@ -32,7 +32,7 @@ class Quantize(Toolkit):
     def made(self, models: Quantization) -> bool:
         return _has_record(models, "quantization") or models.has_name(r"^QuantizeLinear_.*_\d+$|/fq_(input|output)")
 
-    def settings(self, fault: Fault, models: Quantization) -> Iterator[Setting]:
+    def settings(self, fault: Fault, recipe: Recipe, models: Quantization) -> Iterator[Setting]:
         cause, advanced = fault.cause, _advanced_record(models)
         is_transformer = models.candidate.graph.recipe.get("quantization/model_type") == "transformer"
         is_transformer = is_transformer or models.has_name("nncf_smooth_quant")
@@ -70,13 +70,6 @@ class CompressWeights(Toolkit):
         in_onnx = is_onnx and models.has_name("_compressed_matmul$|_DequantizeLinear$")
         return in_onnx or _has_record(models, "weight_compression")
 
-    def settings(self, fault: Fault, models: Quantization) -> Iterator[Setting]:
+    def settings(self, fault: Fault, recipe: Recipe, models: Quantization) -> Iterator[Setting]:
         if fault.cause == "rounding":
             yield from finer_weights(fault, {"group_size": 32}, {"mode": Name("nncf.CompressWeightsMode.INT8_ASYM")})
-
-    def caveats(self, models: Quantization) -> Iterator[str]:
-        record, has_one_width = models.candidate.graph.recipe, len({layer.status for layer in models.layers}) == 1
-        if float(record.get("weight_compression/ratio", has_one_width)) < 1:
-            yield "with a ratio, NNCF chooses the 4-bit layers anew"
-        if record.get("weight_compression/awq") == "True":
-            yield "AWQ moves other scales once a layer is left out"

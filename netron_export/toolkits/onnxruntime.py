@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from netron_export import ops
+from netron_export.backends.base import Backend
 from netron_export.graph.desc import NodeDesc
 from netron_export.graph.settings import HALVES
 from netron_export.ops import inserted
@@ -18,7 +19,7 @@ from netron_export.toolkits.base import (
     Toolkit,
     finer_weights,
 )
-from netron_export.toolkits.recipe import Excluded, Name
+from netron_export.toolkits.recipe import Excluded, Name, Recipe, function_source
 
 
 def _is_onnx(models: Quantization) -> bool:
@@ -36,7 +37,7 @@ class Static(Toolkit):
     def made(self, models: Quantization) -> bool:
         return _is_onnx(models) and models.candidate.model.producer_name == "onnx.quantize"
 
-    def settings(self, fault: Fault, models: Quantization) -> Iterator[Setting]:
+    def settings(self, fault: Fault, recipe: Recipe, models: Quantization) -> Iterator[Setting]:
         if fault.cause == "calibration":
             yield Setting({"calibration_data_reader": Name("reader")}, LIKE_THESE)
         if fault.cause == "per_tensor" and _is_per_tensor(models):
@@ -64,9 +65,32 @@ class Static(Toolkit):
 
 class Dynamic(Toolkit):
     name, keyword = "quantize_dynamic", "nodes_to_exclude"
+    package, may_calibrate = "onnxruntime", False
 
     def made(self, models: Quantization) -> bool:
         return _is_onnx(models) and models.has_type("DynamicQuantizeLinear", "DynamicQuantizeLSTM")
+
+    def code(self, recipe: Recipe) -> str:
+        body = """
+            with tempfile.TemporaryDirectory() as folder:
+                quantize_dynamic(
+                    copy.deepcopy(model),
+                    f"{folder}/model.onnx",
+                    ARGUMENTS
+                )
+                return onnx.load(f"{folder}/model.onnx")
+            """
+        needed = (
+            "import copy",
+            "import onnx",
+            "import tempfile",
+            "from onnxruntime.quantization import quantize_dynamic",
+        )
+        return function_source(body, recipe, *needed)
+
+    def starts(self, reference: Backend) -> Iterator[Setting]:
+        if reference.runtime == "ONNX Runtime":
+            yield Setting({"per_channel": True}, bits=8)
 
     def layer_name(self, node: NodeDesc) -> str:
         """Return a layer's name. It turns a Gemm into a MatMul and an Add first, and hears only that MatMul's."""
@@ -74,7 +98,7 @@ class Dynamic(Toolkit):
         is_split = node.node_type == "FullyConnected" and is_plain and node.attrs.get("transA", "0") == "0"
         return f"{node.name}_MatMul" if is_split else node.name
 
-    def settings(self, fault: Fault, models: Quantization) -> Iterator[Setting]:
+    def settings(self, fault: Fault, recipe: Recipe, models: Quantization) -> Iterator[Setting]:
         if fault.cause == "per_tensor" and fault.layers[0].candidate.node_type == "ConvInteger":
             yield Setting({}, "quantize_dynamic gives a convolution one scale. quantize_static has per_channel=True.")
         elif fault.cause == "per_tensor" and _is_per_tensor(models):
@@ -89,7 +113,7 @@ class NBits(Toolkit):
     def made(self, models: Quantization) -> bool:
         return _is_onnx(models) and models.has_name(f"{inserted.N_BITS}$")
 
-    def settings(self, fault: Fault, models: Quantization) -> Iterator[Setting]:
+    def settings(self, fault: Fault, recipe: Recipe, models: Quantization) -> Iterator[Setting]:
         if fault.cause == "rounding":
             yield from finer_weights(fault, {"block_size": 32}, {"bits": 8})
 
@@ -100,11 +124,8 @@ class Float16(Toolkit):
     def made(self, models: Quantization) -> bool:
         return _is_onnx(models) and bool(models.layers) and all(layer.status in HALVES for layer in models.layers)
 
-    def settings(self, fault: Fault, models: Quantization) -> Iterator[Setting]:
+    def settings(self, fault: Fault, recipe: Recipe, models: Quantization) -> Iterator[Setting]:
         if fault.cause == "clamped":
             yield Setting({"max_finite_val": 65504.0, "min_positive_val": 5.96e-08})
         if fault.cause == "overflow":
             yield Setting({}, "node_block_list leaves casts to f16 between blocked nodes. Take the repaired model.")
-
-    def caveats(self, models: Quantization) -> Iterator[str]:
-        yield "the converter leaves casts to f16 between two blocked nodes"

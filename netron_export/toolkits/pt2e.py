@@ -16,7 +16,7 @@ class Pt2e(FilteringToolkit):
     def made(self, models: Quantization) -> bool:
         return models.candidate.runtime == "PyTorch" and models.has_type("DequantizeLinear")
 
-    def settings(self, fault: Fault, models: Quantization) -> Iterator[Setting]:
+    def settings(self, fault: Fault, recipe: Recipe, models: Quantization) -> Iterator[Setting]:
         if fault.cause == "calibration":
             yield Setting({}, f"{LIKE_THESE} They go through the model between prepare_pt2e and convert_pt2e.")
         if fault.cause == "per_tensor":

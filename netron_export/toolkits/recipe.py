@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -81,3 +82,19 @@ def imports(value: Any) -> Iterator[str]:
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from imports(item)
+
+
+def function_source(body: str, recipe: Recipe, *needed: str) -> str:
+    """Return the source of ``quantize(model, samples)``, after the imports that it and the recipe need.
+
+    In the body, a line ``ARGUMENTS`` stands for the recipe's arguments, each on a line of its own.
+    """
+    lines = []
+    for line in textwrap.dedent(body).strip().splitlines():
+        indent = "    " + line.partition(line.strip())[0] if line.strip() else ""
+        if line.strip() == "ARGUMENTS":
+            lines += [f"{indent}{arguments_source({key: value})}," for key, value in recipe.items()]
+        else:
+            lines.append(indent + line.strip())
+    statements = sorted({*needed, *imports(recipe)}, key=lambda statement: (statement.startswith("from"), statement))
+    return "\n".join([*statements, "", "", "def quantize(model, samples):", *lines, ""])

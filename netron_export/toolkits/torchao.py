@@ -38,7 +38,7 @@ class Quantize(FilteringToolkit):
     def layer_name(self, node: NodeDesc) -> str:
         return node.notes.get(notes.MODULE, "")
 
-    def settings(self, fault: Fault, models: Quantization) -> Iterator[Setting]:
+    def settings(self, fault: Fault, recipe: Recipe, models: Quantization) -> Iterator[Setting]:
         has_inputs = any(layer.input_bits for layer in fault.layers)
         if fault.cause == "per_tensor":
             config = "Int8DynamicActivationInt8WeightConfig" if has_inputs else "Int8WeightOnlyConfig"
@@ -51,7 +51,3 @@ class Quantize(FilteringToolkit):
 
     def setting_source(self, arguments: Recipe) -> str:
         return f"{self.name}(..., {source(arguments['config'])})"
-
-    def caveats(self, models: Quantization) -> Iterator[str]:
-        if {layer.reference.node_type for layer in models.layers} != {"FullyConnected"}:
-            yield "the filter takes only Linear modules, and this model has others quantized"

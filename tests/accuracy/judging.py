@@ -24,8 +24,8 @@ def on_both_runtimes(*names):
     return [f"{name}{ending}" for name in names for ending in ("", "_openvino")]
 
 
-def blame(case):
-    return netron_export.blame(case.original, case.quantized, case.samples)
+def blame(case, trials=False):
+    return netron_export.blame(case.original, case.quantized, case.samples, trials=trials)
 
 
 @cache

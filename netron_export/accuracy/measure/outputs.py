@@ -85,7 +85,7 @@ def most_exact(
     raise failures[-1]
 
 
-class _Reference:
+class ReferenceRunner:
     """Gives what is expected for a sample: the reference's outputs, with their parts and their padding."""
 
     def __init__(self, backend: Backend, outputs: list[Output] | None, first: Sample) -> None:
@@ -125,7 +125,7 @@ class OutputMeasurement:
         """Compile both models. Without ``outputs``, each is compared as a whole."""
         progress.report("compiling")
         self.reference, self.candidate, self.metric = reference, candidate, metric
-        self.expected_for = _Reference(reference, outputs, first)
+        self.expected_for = ReferenceRunner(reference, outputs, first)
         self.outputs = self.expected_for.outputs
         self._run_written, self.kept_optimizations = most_exact(
             candidate, partial(ordered_program, reference, candidate), first

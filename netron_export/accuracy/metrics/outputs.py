@@ -9,9 +9,10 @@ from typing import NamedTuple
 from netron_export.accuracy.metrics.masks import mask_operands, masked_places
 from netron_export.accuracy.metrics.padding import Tokens
 from netron_export.accuracy.metrics.rows import Choice, last_choices, row_axis
+from netron_export.backends.base import tensor_reader
 from netron_export.backends.network import Network, Node, Tensor
 from netron_export.graph.dtypes import INDEX_TYPES
-from netron_export.samples.inputs import Array, np
+from netron_export.samples.inputs import Array, Sample, np
 
 NOT_COMPARED, INDICES = -1, -2
 _RESHAPING = "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Convert", "Dropout"
@@ -143,11 +144,13 @@ def plain_outputs(names: Sequence[Sequence[str]], arrays: Sequence[Array]) -> li
     return [Output(own[0], array.dtype.kind != "f", Parts([own[0]])) for own, array in zip(names, arrays, strict=True)]
 
 
-def outputs_of(network: Network) -> list[Output]:
+def readable_outputs(network: Network, sample: Sample) -> list[Output]:
+    """Return a model's outputs with their parts, or raise if the tensors that show those cannot be read."""
     choices, outputs = last_choices(network), []
     for names, result in zip(network.backend.outputs, network.results, strict=True):
         [tensor] = result.operands
         parts = parts_of(tensor)
         is_index = tensor.precision == "boolean" or tensor.precision in INDEX_TYPES or not parts.names
         outputs.append(Output(names[0], is_index, parts, tensor, choices.get(tensor.producer)))
+    tensor_reader(network.backend, [tensor for output in outputs for tensor in output.wanted])(sample)
     return outputs

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from netron_export.accuracy.findings import FALLBACK, FINE_DB, LayerResult, Repair, SizedModel, Step
+from netron_export.accuracy.findings import FALLBACK, FINE_DB, CurvePoint, LayerResult, Repair, SizedModel, Step
 from netron_export.accuracy.measure.layers import LayerMeasurement
 from netron_export.accuracy.measure.outputs import OutputMeasurement
 from netron_export.accuracy.metrics.estimate import decibels
@@ -14,12 +14,12 @@ from netron_export.accuracy.metrics.masks import before_softmax
 from netron_export.accuracy.pairing.layers import Layer
 from netron_export.accuracy.repair.search import Curve, best_within, curve_by_gain, curve_by_size
 from netron_export.accuracy.repair.source import LayerSource, reference_source
-from netron_export.accuracy.repair.splice import owners_before, owners_of
+from netron_export.accuracy.repair.splice import owners_of
 from netron_export.backends.base import Model, tensor_reader
 from netron_export.errors import ExportError
 from netron_export.graph.dtypes import is_float
 from netron_export.support.text import size_text
-from netron_export.toolkits.base import Quantization, Sharing, Toolkit
+from netron_export.toolkits.base import Sharing, Toolkit
 
 _PRICE_DB = 1.0  # what a layer must gain to be worth leaving in float
 _MOST_OF_SAVING = 0.5
@@ -71,10 +71,8 @@ class Repairs:
         results: Mapping[Layer, LayerResult],
         fallback: LayerSource | None,
         toolkit: Toolkit,
-        quantization: Quantization,
     ) -> None:
         self.outputs, self.errors, self.results = outputs, errors, results
-        self.toolkit, self.quantization = toolkit, quantization
         self.as_the_toolkit_would = reference_source(errors.pairing, owners_of(errors.pairing, toolkit.sharing))
         # Where a layer quantizes its result, the back end has no kernel for one that does not.
         is_bound = toolkit.sharing is not Sharing.NEIGHBOURS
@@ -113,26 +111,6 @@ class Repairs:
     def _by_size(self) -> Curve:
         return self._no_curve or curve_by_size(self.for_sizes, self.outputs, self.errors)
 
-    def _caveats(self, source: LayerSource, layers: Sequence[Layer]) -> Iterator[str]:
-        """Yield why quantizing again without these layers would not give the repaired model."""
-        if source.kind == FALLBACK:
-            yield "no argument of a quantizer takes a layer from another model"
-        if not layers:
-            return
-        if self.as_the_toolkit_would.owners and not source.owners:
-            yield "the quantizer keeps a tensor quantized while any layer beside it is"
-        if any(getattr(layer.reference.node.desc.source, "name", None) == "" for layer in layers):
-            yield "a node without a name cannot be left out"
-        yield from self.toolkit.caveats(self.quantization)
-        if any(layer.input_factors is not None for layer in source.offered):
-            yield "AWQ moves other scales once a layer is left out"
-        if self.toolkit.sharing is not Sharing.PRODUCERS and any(map(source.shares_weight, layers)):
-            yield "a weight that is tied to another layer's stays quantized"
-        for layer in layers if self.toolkit.sharing is Sharing.NEIGHBOURS else ():
-            around = owners_before(source.owners, layer.candidate.entries), source.owners[layer.candidate.end]
-            if layer.has_weights and not any(owners.issubset(layers) for owners in around):
-                yield "ONNX Runtime, on loading, quantizes a float layer that stands between two quantizers"
-
     def _ranked(self, source: LayerSource, curve: Curve) -> list[Layer]:
         worst_first = [layer for layer in self.errors.worst_first() if layer in source.offered]
         return list(dict.fromkeys([*curve.order, *worst_first]))
@@ -149,10 +127,7 @@ class Repairs:
             size = source.bytes_with(curve.order[:taken])
             steps.append(Step(self.results[layer], curve.scores[taken], size, taken in curve.measured))
         ranked = [self.results[layer] for layer in self._ranked(source, curve)]
-        caveat = next(self._caveats(source, curve.order[:count]), None)
-        return Repair(
-            source.kind, is_by_size, curve.scores[0], steps, useful, curve.judged_samples, count, caveat, ranked
-        )
+        return Repair(source.kind, is_by_size, curve.scores[0], steps, useful, curve.judged_samples, count, ranked)
 
     def by_gain(self) -> Repair:
         curve = self._by_gain
@@ -176,6 +151,17 @@ class Repairs:
             (self.for_sizes, self._by_size) if repair.is_by_size else (self.as_the_toolkit_would, self._by_gain)
         )
         return source.repaired(self._ranked(source, curve)[:count])
+
+    def points(self) -> list[CurvePoint]:
+        """Return the measured points of both curves, as a quantizer would have to be told them."""
+        points = []
+        for curve in self._by_gain, self._by_size:
+            for count in sorted(curve.measured - {0}):
+                names = list(dict.fromkeys(self.results[layer].toolkit_name for layer in curve.order[:count]))
+                points.append(
+                    CurvePoint(names, self.as_the_toolkit_would.bytes_with(curve.order[:count]), curve.scores[count])
+                )
+        return points
 
     def check_size(self, size: int) -> None:
         if size < (smallest := self.for_sizes.bytes_with(())):

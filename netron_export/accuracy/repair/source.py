@@ -67,9 +67,6 @@ class LayerSource:
                 kept.update(self._replaced[layer])
         return sum(kept.values()) + sum(given.values())
 
-    def shares_weight(self, layer: Layer) -> bool:
-        return any(other is not layer and self._given[layer].keys() & keys for other, keys in self._given.items())
-
     def repaired(self, layers: Iterable[Layer]) -> Model:
         return repaired_model(self.pairing, self.owners, self.own(layers))
 

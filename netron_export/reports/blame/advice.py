@@ -25,13 +25,10 @@ class Spelling(NamedTuple):
     repaired: str
     size: str
     fallback: str
-    names: str
 
 
-IN_PYTHON = Spelling(".repaired()", '.repaired(size="{}")', "fallback=", ".{method}({count})")
-IN_A_SHELL = Spelling(
-    "--repaired FILE", "--repaired FILE --size {}", "--fallback", "--ignored-scope {count}, which prints it"
-)
+IN_PYTHON = Spelling(".repaired()", '.repaired(size="{}")', "fallback=")
+IN_A_SHELL = Spelling("--repaired FILE", "--repaired FILE --size {}", "--fallback")
 
 
 def toolkit_names(analysis: Analysis, count: int) -> list[str]:
@@ -45,22 +42,17 @@ def exclusion_code(analysis: Analysis, count: int) -> str:
 
 def _repair_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
     repair, metric = analysis.repair, analysis.metric.name
-    count, toolkit, caveat = repair.advised, analysis.toolkit, repair.caveat
+    count = repair.advised
     step, layers = repair.steps[count - 1], counted(count, "layer")
     action = f"Take {layers} from the fallback" if repair.source == FALLBACK else f"Leave {layers} in float"
     gain = f"{named_value(metric, step.score.value)} in place of {value_text(metric, repair.unrepaired.value)}"
     cost = f"{size_text(step.bytes - analysis.bytes)} more" if step.bytes > analysis.bytes else "no more bytes"
+    if analysis.trials.helps:
+        action = f"Or, without quantizing again, {action[0].lower()}{action[1:]}"
     yield f"{action}, for {gain}. That costs {cost}."
     yield f"Take that model with {spelling.repaired}."
     if repair.is_by_size:
         yield f"For another size: {spelling.size.format(size_text(step.bytes).replace(' ', ''))}."
-    elif caveat:
-        yield f"Quantizing again may not give this: {caveat}."
-    elif line := toolkit.exclusion_line(toolkit_names(analysis, count), analysis.quantization):
-        yield f"Or quantize again with {line}"
-    else:
-        method = "ignored_scope" if toolkit.keyword == "ignored_scope" else "names"
-        yield f"Or give {toolkit.name} {toolkit.keyword}= from {spelling.names.format(method=method, count=count)}."
 
 
 def _rounding_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
@@ -81,6 +73,8 @@ def _rounding_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
         yield "No layer of the second model was quantized anew, and the outputs agree, so there is nothing to blame."
     elif worst_db >= FINE_DB:
         yield "Rounding changes what was compared by under one per cent. No layer needs to stay in float."
+    elif analysis.trials.helps:
+        return
     elif analysis.not_measured and not analysis.repair.steps:
         yield f"There is no repair to advise: {analysis.not_measured[-1].reason}."
     elif not analysis.layers:
@@ -116,6 +110,25 @@ def deployed_advice(analysis: Analysis) -> Iterator[str]:
         yield f"{figures}: {deployed.reason or 'no setting that was tried explains it'}."
         if deployed.db < analysis.output_db:
             yield from (f"Turn that off with {setting}." for setting in deployed.settings)
+
+
+def trial_advice(analysis: Analysis) -> Iterator[str]:
+    """Yield what the best trial gives, and what the reader must know about the trials."""
+    trials, metric = analysis.trials, analysis.metric.name
+    best = trials.results[0] if trials.results else None
+    if trials.helps and best and best.figures and best.bytes is not None:
+        own = f" in place of {value_text(metric, trials.own.value.value)}" if trials.own else ""
+        gain = f"{named_value(metric, best.figures.value.value)}{own}, and {size_text(best.bytes)}"
+        yield f"Quantize again with {best.setting}. That was tried, and gives {gain}."
+        yield from best.remarks
+    elif len(trials.results) > 1:
+        yield f"None of the {len(trials.results)} recipes that were tried is better than your model."
+    if best and analysis.toolkit.name is None:
+        yield f"The model does not say which toolkit made it, so the trials use {trials.toolkit}."
+    elif best and not trials.reproduced:
+        yield "The recipe that we read from your model does not give it again on these samples."
+    if trials.stopped and any(cause.code for cause in analysis.causes):
+        yield f"The settings were not tried: {trials.stopped}."
 
 
 def batch_advice(analysis: Analysis) -> Iterator[str]:

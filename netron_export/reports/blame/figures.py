@@ -12,6 +12,13 @@ from netron_export.graph.desc import NodeDesc
 NO_NUMBER_DB = -200
 
 
+def json_value(metric: str, value: float | None) -> float | None:
+    """Return a figure for JSON, which has no NaN."""
+    if value is None or not math.isfinite(value):
+        return None
+    return round(value, 2) if metric == "db" else float(f"{value:.6g}")
+
+
 def db_text(db: float | None) -> str:
     if db is None:
         return "unknown"
@@ -54,7 +61,3 @@ def evidence_text(cause: Cause, metric: str) -> str:
     return (
         f"{harm}." if cause.mended is None else f"{harm}; with {cause.mended_by}, {value_text(metric, cause.mended)}."
     )
-
-
-def setting_text(cause: Cause) -> str:
-    return cause.code or cause.remark

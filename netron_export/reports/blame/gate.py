@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from netron_export.accuracy.findings import OutputFigure
@@ -11,6 +13,7 @@ from netron_export.display.document import (
     Part,
     Table,
 )
+from netron_export.errors import ExportError
 from netron_export.reports.blame.figures import db_text, value_text
 from netron_export.reports.gate import Coverage, Gap
 from netron_export.support.text import counted
@@ -54,6 +57,14 @@ class Gate:
             if len(lines) > _LISTED:
                 rows.append([word, f"and {len(lines) - _LISTED} more"])
         return Part(self.headline, [Table(rows)], is_answer=True)
+
+
+def checked_threshold(threshold: object, metric: object, name: str) -> float:
+    if not isinstance(threshold, Real) or not math.isfinite(threshold):
+        raise ExportError(f"{name} is {threshold}. Give a value in the metric, such as 30 for db or 0.05 for kl.")
+    if metric in ("top1", "cosine") and float(threshold) > 1:
+        raise ExportError(f"{name} is {threshold}, but {metric} is 1 at best. Give a value such as 0.95.")
+    return float(threshold)
 
 
 def _too_few(figure: OutputFigure, metric: str, threshold: float) -> Gap | None:

@@ -29,8 +29,8 @@ from netron_export.display.key import DECIBELS
 from netron_export.reports.blame.advice import (
     Spelling,
     deployed_advice,
-    exclusion_code,
     layer_advice,
+    trial_advice,
 )
 from netron_export.reports.blame.figures import (
     NO_NUMBER_DB,
@@ -42,6 +42,7 @@ from netron_export.reports.blame.figures import (
     value_text,
 )
 from netron_export.reports.blame.gate import Gate
+from netron_export.reports.blame.trials import trials_part
 from netron_export.support.text import counted, size_text
 
 if TYPE_CHECKING:
@@ -81,9 +82,10 @@ def _causes(analysis: Analysis) -> Part:
         blocks: list[Block] = [
             Text(evidence_text(cause, analysis.metric.name)),
             Names("In", [links.get(name, Cell(name)) for name in cause.layers]),
-            Code(code.split("\n"), "Setting:") if code else Text(f"Setting: {remark}"),
         ]
-        if code and remark:
+        if analysis.why_no_trials:
+            blocks.append(Code(code.split("\n"), "Not tried:") if code else Text(remark))
+        if analysis.why_no_trials and code and remark:
             blocks.append(OnPage([Text(remark, is_aside=True)]))
         entries.append(Entry(cause.name, blocks))
     return Part("Causes", entries)
@@ -193,19 +195,14 @@ def _repair(analysis: Analysis) -> Part:
 
 
 def _advice(analysis: Analysis, gist: list[Text], rest: list[Text]) -> Part:
-    """Return what to do. The page has the settings with their causes, and the gist at its top."""
-    settings: list[Block] = []
-    for cause in analysis.causes:
-        if cause.code:  # it was not tried, so it comes without a figure
-            settings.append(Code(cause.code.split("\n"), f"Against {cause.name}:"))
-            if cause.remark:
-                settings.append(Text(cause.remark))
-    blocks: list[Block] = [InPrint([*settings, *gist]), *rest]
-    repair = analysis.repair
-    # A quantizer that is told to leave layers out leaves them in float, which is not the fallback's model.
-    if repair.advised and repair.source != FALLBACK and not repair.is_by_size:
-        code = exclusion_code(analysis, repair.advised)
-        blocks.append(OnPage([Code(code.split("\n"))]))
+    """Return what to do. The page has the gist at its top, and the settings that were not tried with their causes."""
+    trials, blocks = analysis.trials, list[Block]()
+    for cause in analysis.causes if trials.stopped else ():
+        if cause.code:
+            blocks += [Code(cause.code.split("\n"), f"Against {cause.name}:"), *map(Text, filter(None, [cause.remark]))]
+    blocks = [InPrint([*blocks, *gist]), *rest]
+    if trials.helps:
+        blocks.append(Code(trials.results[0].code.splitlines()))
     return Part("Advice", blocks)
 
 
@@ -243,8 +240,11 @@ def parts_as_ready(analysis: Analysis, spelling: Spelling, gate: Gate | None) ->
     yield _worst_layers(analysis)
     yield _causes(analysis)
     yield _repair(analysis)
-    first, *rest = map(Text, layer_advice(analysis, spelling))
-    gist = [*map(Text, deployed_advice(analysis)), *([] if analysis.is_stopped else [first])]
+    yield trials_part(analysis.trials, analysis.metric.name, analysis.bytes)
+    advice = [] if analysis.is_stopped else [*trial_advice(analysis), *layer_advice(analysis, spelling)]
+    if not analysis.trials.helps and advice:
+        advice = [*layer_advice(analysis, spelling), *trial_advice(analysis)]
+    gist, rest = [*map(Text, [*advice[:1], *deployed_advice(analysis)])], [*map(Text, advice[1:])]
     yield _not_measured(analysis)
     yield _advice(analysis, gist, rest)
     yield Part("", [OnPage(gist)])
@@ -252,6 +252,6 @@ def parts_as_ready(analysis: Analysis, spelling: Spelling, gate: Gate | None) ->
 
 def document_of(analysis: Analysis, spelling: Spelling, gate: Gate | None) -> Document:
     layers, ranges = analysis.layers, analysis.ranges
-    answer, output, worst, causes, repair, lost, advice, gist = parts_as_ready(analysis, spelling, gate)
+    answer, output, worst, causes, repair, trials, lost, advice, gist = parts_as_ready(analysis, spelling, gate)
     cards = {layer.node.name: _card(layer, ranges.get(layer.node.name)) for layer in reversed(layers)}
-    return Document([answer, gist, causes, output, worst, repair, lost, advice], _headline(analysis), cards)
+    return Document([answer, gist, causes, output, worst, repair, trials, lost, advice], _headline(analysis), cards)

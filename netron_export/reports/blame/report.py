@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -17,9 +16,10 @@ from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.reports.base import Report
 from netron_export.reports.blame.advice import IN_A_SHELL, IN_PYTHON, Spelling, exclusion_code, toolkit_names
-from netron_export.reports.blame.figures import evidence_text, setting_text
+from netron_export.reports.blame.figures import evidence_text, json_value
 from netron_export.reports.blame.gate import Gate, judged
 from netron_export.reports.blame.layout import document_of, parts_as_ready
+from netron_export.reports.blame.trials import trial_facts
 from netron_export.reports.gate import Gap
 from netron_export.support import progress
 from netron_export.support.sizes import bytes_in
@@ -36,12 +36,7 @@ def checked_count(count: object) -> int:
 
 
 def _rounded(db: float | None) -> float | None:
-    return None if db is None else round(db, 2)
-
-
-def _number(value: float) -> float | None:
-    """JSON has no NaN."""
-    return float(f"{value:.6g}") if math.isfinite(value) else None
+    return json_value("db", db)
 
 
 class Blame(Report):
@@ -60,20 +55,18 @@ class Blame(Report):
         """The models of its folders that were not measured."""
 
     def _value(self, value: float | None) -> float | None:
-        return _rounded(value) if self._analysis.metric.name == "db" or value is None else _number(value)
+        return json_value(self._analysis.metric.name, value)
 
     @property
     def causes(self) -> list[dict[str, Any]]:
         """Why accuracy is lost, worst first: each ``cause`` with its ``layers``, ``evidence`` and ``setting``."""
-        return [
-            {
-                "cause": cause.name,
-                "layers": list(cause.layers),
-                "evidence": evidence_text(cause, self._analysis.metric.name),
-                "setting": setting_text(cause),
-            }
-            for cause in self._analysis.causes
-        ]
+        causes, tried = [], self._analysis.trials.by_cause
+        for cause in self._analysis.causes:
+            setting = tried.get(cause.name, cause.code or cause.remark) or "None of those that were tried helps."
+            evidence = evidence_text(cause, self._analysis.metric.name)
+            facts = {"cause": cause.name, "layers": list(cause.layers), "evidence": evidence, "setting": setting}
+            causes.append(facts | {"tried": cause.name in tried})
+        return causes
 
     @property
     def layers(self) -> list[dict[str, Any]]:
@@ -107,6 +100,11 @@ class Blame(Report):
             }
             for step in self._analysis.repair.steps
         ]
+
+    @property
+    def trials(self) -> list[dict[str, Any]]:
+        """Each run of the real quantizer, best first: ``setting``, ``value``, ``output_db``, ``bytes`` and ``code``."""
+        return [trial_facts(trial, self._analysis.metric.name) for trial in self._analysis.trials.results]
 
     def names(self, count: int) -> list[str]:
         """Return the first ``count`` layers of the repair, as the toolkit calls them. Then come the worst others."""
@@ -149,7 +147,7 @@ class Blame(Report):
                 "name": analysis.sample_names[written.worst_sample],
                 "value": self._value(written.worst_value),
             },
-            **{name: _number(estimate.value) for name, estimate in analysis.of_logits.items()},
+            **{name: json_value(name, estimate.value) for name, estimate in analysis.of_logits.items()},
             "output_db": _rounded(analysis.output_db),
             "deployed_db": _rounded(analysis.deployed.db),
             "deployed_value": deployed and self._value(deployed.value),
@@ -164,7 +162,13 @@ class Blame(Report):
             "layers": self.layers,
             "bytes": analysis.bytes or None,
             "repair": self.repair,
-            "advice": {"count": repair.advised, "toolkit": analysis.toolkit.name, "caveat": repair.caveat},
+            "advice": {
+                "count": repair.advised,
+                "toolkit": analysis.toolkit.name,
+                "caveat": analysis.trials.stopped or None,
+            },
+            "trials": self.trials,
+            "reproduced": analysis.trials.reproduced,
             "samples": analysis.samples,
             "repair_samples": analysis.repair.samples,
             "non_finite": analysis.non_finite and analysis.non_finite._asdict(),

@@ -1,0 +1,1 @@
+"""Runs the real quantizer with changed recipes, and measures what it makes."""
