@@ -48,6 +48,7 @@ pictures: .venv/.test
 fuzz: .venv/.test
 	$(BIN)/python $(PIP) atheris
 	for reader in $(FUZZ_READERS); do $(BIN)/python -m tests.fuzz $$reader -max_total_time=$(FUZZ_SECONDS) || exit; done
+	$(BIN)/python -m tests.fuzz.blame $(FUZZ_SECONDS)
 
 # Needs Firefox on the PATH, such as Debian's firefox-esr.
 test-firefox: .venv/.test

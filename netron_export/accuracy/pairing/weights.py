@@ -11,6 +11,7 @@ from netron_export.errors import ExportError
 from netron_export.graph import notes
 from netron_export.graph.scheme import INT
 from netron_export.ops.layout import output_channel_axes
+from netron_export.ops.record import Role
 from netron_export.samples.inputs import Array, np
 from netron_export.support import progress
 
@@ -94,25 +95,38 @@ def _steps_off(plain: Array, stored: Array, levels: int) -> float:
     """Return the median distance of two matrices in steps.
 
     Each stored row has a scale and a zero point, and the quantizer may have scaled the columns before it rounded.
+    A row's extremes do not count, since a narrow range may have clipped them.
     """
     gaps = np.diff(np.sort(stored, axis=1), axis=1)
     steps = np.maximum(gaps.min(1, where=gaps > 0, initial=np.inf), np.ptp(stored, axis=1) / levels)
-    varies = np.isfinite(steps)
-    plain, stored = plain[varies], stored[varies] / steps[varies, None]
+    inside = (stored > stored.min(1, keepdims=True)) & (stored < stored.max(1, keepdims=True))
+    varies = inside.any(1)
+    plain, stored, inside = plain[varies], stored[varies] / steps[varies, None], inside[varies]
     if not len(plain):
         return 0.0
     columns = np.ones((1, plain.shape[1]))
     for _ in range(_ROUNDS):
         scaled = plain * columns
-        rows = _fitted(scaled - scaled.mean(1, keepdims=True), stored, axis=1)
-        offsets = (stored - scaled * rows).mean(1, keepdims=True)
-        columns = _fitted(plain * rows, stored - offsets, axis=0)
-    return float(np.median(np.abs(plain * rows * columns + offsets - stored)))
+        rows = _fitted((scaled - scaled.mean(1, keepdims=True, where=inside)) * inside, stored, axis=1)
+        offsets = (stored - scaled * rows).mean(1, keepdims=True, where=inside)
+        columns = _fitted(plain * rows * inside, stored - offsets, axis=0)
+    return float(np.median(np.abs(plain * rows * columns + offsets - stored)[inside]))
+
+
+def _is_rounded_twice(node: Node) -> bool:
+    """Return whether a layer's weight is stored as integers, and then quantized again, as a transposed table is."""
+    edge, roles = weight_edge(node), []
+    while edge:
+        roles.append(edge.producer.op.role)
+        edge = edge.producer.input_at("0")
+    return roles.count(Role.DEQUANTIZE) > 1
 
 
 def _has_other_weights(layer: Layer) -> bool:
     status = layer.candidate.node.status
     if status is None or status.weights is None or status.weights.number_format != INT or status.is_unknown:
+        return False
+    if _is_rounded_twice(layer.candidate.node):
         return False
     try:
         plain, stored = weight_of(layer.reference.node), weight_of(layer.candidate.node)

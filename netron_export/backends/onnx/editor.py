@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 from netron_export import ops
@@ -47,6 +48,20 @@ def _deserialized(proto: Model) -> Any:
             if (held := value.const_value).dtype != ir.DataType.STRING:
                 value.const_value = ir.LazyTensor(lambda held=held: held, held.dtype, held.shape, name=held.name)
     return model
+
+
+def _make_names_unique(model: Any) -> None:
+    """Give no two tensors one name, in whichever bodies they are. The inputs and outputs keep theirs."""
+    values = [*model.graph.inputs, *model.graph.outputs]
+    for graph in model.graphs():
+        values += [*graph.inputs, *graph.initializers.values(), *[value for node in graph for value in node.outputs]]
+    every, taken = {value.name for value in values}, set()
+    for value in dict.fromkeys(values):
+        if value.name and value.name in taken:
+            value.name = next(name for number in count(1) if (name := f"{value.name}_{number}") not in every)
+            every.add(value.name)
+        taken.add(value.name)
+    passes.NameFixPass()(model)  # for the nodes: it tells tensors apart only within one scope
 
 
 class OnnxEditor:
@@ -164,7 +179,7 @@ class OnnxEditor:
 
     def compile(self, values: Sequence[Value], *, is_whole: bool) -> Program:
         ends = [self._add("Identity", value) for value in values]
-        passes.NameFixPass()(self.model)
+        _make_names_unique(self.model)
         self._keep_only(ends)
         read = {value.name for value in self.model.graph.inputs if value.uses() and not value.is_initializer()}
         self.model.graph.inputs[:] = [value for value in self.model.graph.inputs if value.name in read]
@@ -218,5 +233,5 @@ class OnnxEditor:
                 ir.convenience.replace_all_uses_with(value, own[name])
         self.graph.inputs[:] = [value for value in self.own_inputs if not value.is_initializer()]
         self._keep_only(list(self.graph.outputs))
-        passes.NameFixPass()(self.model)
+        _make_names_unique(self.model)
         return ir.to_proto(self.model)

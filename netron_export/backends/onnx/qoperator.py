@@ -86,7 +86,7 @@ class _Spelling:
 
 def _quantized_table(node: Any, stored: set[str]) -> str:
     """Return the float name of the table that a node looks up, if ONNX Runtime has quantized it."""
-    if node.op_type != "Gather":
+    if node.op_type != "Gather" or not node.input[0].endswith("_quantized"):
         return ""
     table = str(node.input[0]).removesuffix("_quantized")
     return table if {f"{table}_quantized", f"{table}_scale", f"{table}_zero_point"} <= stored else ""

@@ -10,7 +10,7 @@ from netron_export.backends.base import Model, Optimization, Program, does_not_r
 from netron_export.backends.onnx.files import loadable
 from netron_export.backends.onnx.qoperator import op_of_proto
 from netron_export.errors import ExportError, first_line, require
-from netron_export.samples.inputs import Array
+from netron_export.samples.inputs import Array, np
 
 onnx = require("onnx", "running an ONNX model")
 runtime = require("onnxruntime", "running an ONNX model")
@@ -156,7 +156,7 @@ def program(
     session = _session(model, disabled, halves)
 
     def run(sample: Mapping[str, Array]) -> list[Array]:
-        arrays = {own: sample[name].astype(dtype, copy=False) for own, (name, dtype) in inputs.items()}
+        arrays = {own: np.asarray(sample[name], dtype) for own, (name, dtype) in inputs.items()}
         try:
             return list(session.run(outputs, arrays))
         except Exception as error:  # its errors have no common base

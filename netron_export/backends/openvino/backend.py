@@ -11,12 +11,18 @@ from netron_export import ops, readers
 from netron_export.backends.base import Backend, Editor, Model, Optimization, Program, Timer, does_not_run
 from netron_export.backends.network import Node, Tensor
 from netron_export.backends.openvino.editor import POSITION, OpenVinoEditor
-from netron_export.backends.openvino.exact import reason_of, round_halves, spell_quantizers, widen_pointwise_weights
+from netron_export.backends.openvino.exact import (
+    reason_of,
+    round_halves,
+    spell_quantizers,
+    untie_square_weights,
+    widen_pointwise_weights,
+)
 from netron_export.backends.openvino.timer import OpenVinoTimer
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc, rebuilt, walk
 from netron_export.graph.dtypes import dimension
-from netron_export.samples.inputs import Array, Input
+from netron_export.samples.inputs import Array, Input, np
 from netron_export.support import output
 
 ov = require("openvino", "running an OpenVINO model")
@@ -24,6 +30,7 @@ ov = require("openvino", "running an OpenVINO model")
 _CHUNK_BYTES = 1 << 24
 _WIDENS = Optimization("computes f16 tensors in f32, which a GPU does not", "")
 _FUSES_QUANTIZERS = Optimization("fuses quantizers wrongly", "")
+_CONFUSES_WEIGHTS = Optimization("takes a tied square weight for its transpose", "")
 
 
 def _option(words: str, key: str, value: object, **kind: Any) -> tuple[Optimization, dict[str, object]]:
@@ -39,6 +46,7 @@ _CONFIGS = dict(
         _option("fuses operations", "SNIPPETS_MODE", "DISABLE"),
         (_WIDENS, {}),
         (_FUSES_QUANTIZERS, {}),
+        (_CONFUSES_WEIGHTS, {}),
     ]
 )
 
@@ -116,6 +124,8 @@ class OpenVinoBackend:
         model = model.clone()
         if _FUSES_QUANTIZERS in disabled:
             spell_quantizers(model)
+        if _CONFUSES_WEIGHTS in disabled:
+            untie_square_weights(model)
         if _WIDENS in disabled:
             round_halves(model)
         if "LP_TRANSFORMS_MODE" in config:
@@ -132,7 +142,7 @@ class OpenVinoBackend:
             try:
                 request.reset_state()
                 for at, name in enumerate(names):
-                    request.set_input_tensor(at, ov.Tensor(sample[name].astype(dtypes[at], order="C")))
+                    request.set_input_tensor(at, ov.Tensor(np.array(sample[name], dtypes[at], order="C")))
                 request.infer(share_outputs=True)
             except RuntimeError as error:
                 raise does_not_run(reason_of(error)) from error

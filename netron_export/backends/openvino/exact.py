@@ -86,3 +86,22 @@ def widen_pointwise_weights(model: Model) -> None:
         stored = source.input_value(0).get_node() if source.get_type_name() == "Convert" else source
         if stored.get_type_name() == "Constant" and stored.get_element_type() in (ov.Type.i8, ov.Type.u8):
             source.output(0).replace(op.constant(stored.get_data(), source.get_element_type()).output(0))
+
+
+def untie_square_weights(model: Model) -> None:
+    """The CPU knows a packed weight by its address and shape, and so takes a square one for its own transpose."""
+    uses: dict[int, bool] = {}
+    for node in model.get_ordered_ops():
+        if node.get_type_name() != "MatMul":
+            continue
+        steps, source = [], node.input_value(1).get_node()
+        while source.get_type_name() in ("Convert", "Transpose"):
+            steps.append(source.get_type_name())
+            source = source.input_value(0).get_node()
+        if source.get_type_name() != "Constant" or source.get_element_type() not in (ov.Type.f32, ov.Type.f16):
+            continue
+        stored, turns = source.data, steps.count("Transpose") % 2 == 1
+        is_turned = turns != node.get_attributes()["transpose_b"]
+        if stored.shape == (len(stored),) * 2 and uses.setdefault(stored.ctypes.data, is_turned) != is_turned:
+            own = op.constant((stored.T if turns else stored).copy(), node.get_input_element_type(1))
+            node.input(1).replace_source_output(own.output(0))
