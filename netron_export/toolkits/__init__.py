@@ -8,6 +8,8 @@ from netron_export.toolkits.base import Quantization, Toolkit
 
 TOOLKITS: tuple[Toolkit, ...] = (
     torchao.Quantize(),
+    pt2e.Xnnpack(),
+    pt2e.X86Inductor(),
     pt2e.Pt2e(),
     onnxruntime.NBits(),
     onnxruntime.Dynamic(),

@@ -89,7 +89,8 @@ class TorchBackend:
         twin = self._reference or self._candidate
         if is_exported(self.model):
             call, names = call_of_export(self.model), None
-            if self._reference and is_exported(self._reference.model):
+            # A module that has run already has named the samples' arrays.
+            if self._reference and (is_exported(self._reference.model) or "call" in vars(self._reference)):
                 names = self._reference.call.names
             is_renamed = names and set(names) != set(call.names) and len(names) == len(call.names)
             return call._replace(names=names) if names and is_renamed else call
@@ -161,6 +162,15 @@ class TorchBackend:
     @property
     def graph(self) -> GraphDesc:
         return self.trace.described
+
+    @property
+    def open_axes(self) -> dict[int, list[int]]:
+        """The axes that may have any size in the graph, by the place of their tensor in ``call.as_tuple``."""
+        inputs = zip(self.trace.input_names, self.trace.graph.find_nodes(op="placeholder"), strict=False)
+        axes = {}
+        for place, like in enumerate(self.call.as_tuple({name: node.meta.get("val") for name, node in inputs})):
+            axes[place] = [axis for axis, size in enumerate(getattr(like, "shape", ())) if not str(size).isdigit()]
+        return {place: some for place, some in axes.items() if some}
 
     def _check_trace(self, sample: Mapping[str, Array]) -> None:
         """Refuse a sample that takes another way through ``forward`` than the graph holds."""

@@ -72,6 +72,15 @@ class Call(NamedTuple):
         args, kwargs = pytree.tree_unflatten(flat, self.spec)
         return tuple(args), kwargs
 
+    @property
+    def keywords(self) -> list[str]:
+        return list(self.arguments({})[1])
+
+    def as_tuple(self, tensors: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Return the positional arguments, and then the values of the keywords."""
+        args, kwargs = self.arguments(tensors)
+        return *args, *kwargs.values()
+
     def converted(self, sample: Mapping[str, Array]) -> dict[str, Any]:
         return {name: to_tensor(sample[name], like) for name, like in self.tensors.items()}
 

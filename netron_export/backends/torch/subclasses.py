@@ -113,6 +113,9 @@ def _join_layer(graph: Any, weight: Node, nodes: list[Node], held: Held) -> None
 
 def join_subclass_layers(graph: Any, held: Held) -> None:
     """An export spells a layer of torchao's out as some twenty operations. Make it one again."""
+    for node in graph.nodes:
+        if node.target is torch.nn.functional.linear:  # it was quantized after its export
+            node.target = aten.linear.default
     calls, weights, parts = defaultdict(list), {}, {}
     for node in graph.nodes:
         if node.op == "get_attr" and is_subclass(held[node.target]):
