@@ -75,7 +75,7 @@ def arguments_source(recipe: Recipe) -> str:
 def imports(value: Any) -> Iterator[str]:
     """Yield the statements that a value's source needs."""
     if isinstance(value, Name):
-        word = value.text.partition(".")[0]
+        word = value.text.partition(".")[0].partition("(")[0]
         yield f"from {value.module} import {word}" if value.module else f"import {word}"
     elif isinstance(value, Call):
         yield from imports([value.function, value.keywords])

@@ -19,7 +19,7 @@ ROWS, PICTURES = randoms(16, 80, count=3), randoms(1, 3, 8, 8, count=3)
 
 def dense(outlier=1):
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(80, 80), nn.Tanh(), nn.Linear(80, 80), nn.Linear(80, 8)).eval()
+    model = nn.Sequential(nn.Linear(80, 80), nn.Linear(80, 80), nn.Linear(80, 16), nn.Linear(16, 8)).eval()
     model[2].weight.data[0] *= outlier
     model[2].bias.data[0] *= outlier
     model[3].weight.data[:, 0] /= outlier
@@ -49,7 +49,7 @@ def test_xnnpack_has_its_arguments_recovered_and_its_filter_extended():
     report = tried(
         model, pt2e(model, ROWS, quantizer.set_filter_function(lambda node: node.name != "linear")), ROWS, 15
     )
-    assert (report["toolkit"], report["reproduced"]) == ("XNNPACKQuantizer", True)
+    assert (report["advice"]["toolkit"], report["reproduced"]) == ("XNNPACKQuantizer", True)
     assert all("'linear'," in trial["code"] for trial in report["trials"])
 
 
@@ -82,7 +82,7 @@ def test_x86_inductor_quantizer_is_not_claimed_but_stands_in():
     model = dense(outlier=300)
     quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config())
     report = tried(model, pt2e(model, ROWS[:2], quantizer), ROWS, 15)
-    assert (report["toolkit"], report["reproduced"]) == (None, True)
+    assert (report["advice"]["toolkit"], report["reproduced"]) == (None, True)
     assert all("X86InductorQuantizer()" in trial["code"] for trial in report["trials"])
 
 
@@ -90,17 +90,17 @@ def test_nncf_is_not_taken_for_xnnpack():
     model = dense()
     exported = torch.export.export(copy.deepcopy(model), (ROWS[0],)).module()
     twin = nncf.compress_weights(exported, mode=nncf.CompressWeightsMode.INT4_SYM, group_size=-1)
-    assert tried(model, twin, ROWS, 6)["toolkit"] is None
+    assert tried(model, twin, ROWS, 6)["advice"]["toolkit"] is None
 
 
 @pytest.mark.parametrize("is_decomposed", [False, True])
 def test_torchao_gets_groups_that_divide_the_columns_and_keeps_its_filter(is_decomposed):
     model = dense()
-    twin = torchao(model, ao.IntxWeightOnlyConfig(torch.int4), filter_fn=lambda _, name: name in ("0", "2"))
+    twin = torchao(model, ao.IntxWeightOnlyConfig(torch.int4), filter_fn=lambda _, name: name in ("0", "1", "2"))
     if is_decomposed:
         twin = torch.export.export(twin, (ROWS[0],)).run_decompositions().module()
     report = tried(model, twin, ROWS, 10)
-    assert (report["toolkit"], report["reproduced"]) == ("quantize_", True)
+    assert (report["advice"]["toolkit"], report["reproduced"]) == ("quantize_", True)
     assert any("PerGroup(16)" in trial["code"] for trial in report["trials"])
     assert all("'3'," in trial["code"] for trial in report["trials"])
 
@@ -125,7 +125,7 @@ class Named(nn.Module):
 
 def test_tune_takes_keywords_and_samples_of_several_sizes():
     model, samples = Named().eval(), [randoms(2, 3, length)[0] for length in (40, 50, 30)]
-    tuning = tune(model, [{"x": sample} for sample in samples], threshold=20)
+    tuning = tune(model, [{"x": sample} for sample in samples], size="1MB")
     made = pasted(tuning.code)(model, [(sample,) for sample in samples[:2]])
     assert tuning.met
     actual = db(lambda x: model(x=x), lambda x: made(x=x), samples[2:])
@@ -139,7 +139,7 @@ def test_tune_takes_keywords_and_samples_of_several_sizes():
 def test_tune_of_a_pt2_is_saved_with_its_open_sizes(build, samples, toolkit, tmp_path):
     model, shapes = build(), ({0: torch.export.Dim("rows", max=32)},)
     torch.export.save(torch.export.export(model, (samples[0],), dynamic_shapes=shapes), tmp_path / "float.pt2")
-    tuning = tune(tmp_path / "float.pt2", samples, threshold=20)
+    tuning = tune(tmp_path / "float.pt2", samples, size="1MB")
     assert tuning.met
     assert toolkit in tuning.code
     followed(tuning.trials[0], torch.export.load(tmp_path / "float.pt2").module(), samples)
@@ -150,4 +150,4 @@ def test_tune_of_a_pt2_is_saved_with_its_open_sizes(build, samples, toolkit, tmp
 def test_tune_of_a_sequential_whose_argument_an_export_renames():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval()
-    followed(tune(model, PICTURES, threshold=20).trials[0], model, PICTURES)
+    followed(tune(model, PICTURES, size="1MB").trials[0], model, PICTURES)
