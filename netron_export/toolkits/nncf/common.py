@@ -7,8 +7,9 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
+from netron_export.backends.base import Backend
 from netron_export.graph.desc import source_type, walk
 from netron_export.toolkits.base import Quantization, Setting, Toolkit, ignored_scope_code, left_out_words
 from netron_export.toolkits.nncf.record import ignored_scope
@@ -58,6 +59,13 @@ class Nncf(Toolkit):
         scope = merged(self.recipe(models), _scope(names=Excluded(names)))["ignored_scope"].keywords
         others = "".join(f",\n    {key}={source(value)}" for key, value in scope.items() if key != "names")
         return ignored_scope_code(scope["names"]).removesuffix("\n)") + others + "\n)"
+
+    def arguments(self, reference: Backend, samples: list[dict[str, Any]]) -> tuple[Any, list[Any]]:
+        if reference.runtime != PYTORCH:
+            return super().arguments(reference, samples)
+        call = cast(Any, reference).call
+        calls = [call.arguments(call.converted(sample)) for sample in samples]
+        return reference.model, [(*args, *kwargs.values()) for args, kwargs in calls]
 
     @contextmanager
     def without_telemetry(self) -> Iterator[None]:
