@@ -113,5 +113,5 @@ class Float16(OnnxRuntimeToolkit):
             limits = {"max_finite_val": _LARGEST, "min_positive_val": _SMALLEST}
             if widened := {key: limit for key, limit in limits.items() if key in recipe}:
                 yield Setting(widened)
-        if fault.cause in ("clamped", "overflow"):
+        if fault.cause in ("clamped", "overflow") and fault.names:
             yield from self.leaving_out(fault.names, recipe, models)

@@ -24,7 +24,7 @@ from netron_export.toolkits.onnxruntime.base import (
     with_files,
 )
 from netron_export.toolkits.onnxruntime.protos import CONVOLUTIONS, F16, F32, PRODUCTS, Proto, Protos, is_onnx
-from netron_export.toolkits.recipe import Excluded, Name, Recipe, merged
+from netron_export.toolkits.recipe import Name, Recipe, merged
 
 _NORMS = "InstanceNormalization", "LayerNormalization", "BatchNormalization"
 _WITH_BIAS = "Gemm", *CONVOLUTIONS, *_NORMS
@@ -252,7 +252,7 @@ class Static(OnnxRuntimeToolkit):
             change = {**as_qdq, **_only_weighted_layers(models.weighted_types)}
             yield Setting(change, words="only products and layers with weights")
         if cause == "mask":
-            yield Setting({self.keyword: Excluded(fault.names)}, words="the masked layers in float")
+            yield from self.leaving_out(fault.names, recipe, models)
         if is_coarse and all(layer.input_bits <= 8 for layer in models.layers):
             if cause == "outliers":
                 method = Name("CalibrationMethod.Percentile", QUANTIZATION)
