@@ -15,7 +15,7 @@ from netron_export.toolkits.onnxruntime.protos import F16, F32, Protos, attribut
 from netron_export.toolkits.recipe import Excluded, Recipe
 
 _MODULE = "onnxruntime.transformers.float16"
-_LARGEST, _SMALLEST = 65504.0, 5.96e-08
+_LARGEST, _SMALLEST_NORMAL, _SMALLEST = 65504.0, 6.104e-05, 5.96e-08
 
 _CONVERSION = """
 model = convert_float_to_float16(
@@ -52,7 +52,7 @@ def _clamps(reference: Protos, candidate: Protos) -> dict[str, float]:
         before, after = abs(to_array(original)), abs(to_array(tensor).astype("float32"))
         if (raised := after[(after > 1.5 * _SMALLEST) & (before < after / 2)]).size:
             limits["min_positive_val"] = float(f"{raised.max():.3g}")
-        if (lowered := after[(after > 1) & (after < _LARGEST) & (before > 1.01 * after)]).size:
+        if (lowered := after[(after > _SMALLEST_NORMAL) & (after < _LARGEST) & (before > 1.01 * after)]).size:
             limits["max_finite_val"] = float(lowered.min())
     return limits
 

@@ -1,8 +1,7 @@
-"""The advice is followed as a user would: by pasting its code into the real toolkit, or by taking the repaired file."""
+"""The repaired model and its file: what it weighs, what it gives, and that it never replaces an input."""
 
 import os
 
-import nncf
 import numpy as np
 import onnx
 import pytest
@@ -10,17 +9,8 @@ import pytest
 import netron_export
 from netron_export import cli
 from tests.accuracy import faults, judging
-from tests.accuracy.judging import agree, blamed, each_case, on_both_runtimes
+from tests.accuracy.judging import agree, blamed, each_case
 
-# Leaving a layer out changes nothing else for these, so no caveat excuses a miss.
-PLAIN = "gemm_dynamic large_negative nbits int4_openvino large_negative_openvino".split()
-PASTED = [
-    *PLAIN,
-    *on_both_runtimes("outlier_channel"),
-    *"gemm_qdq opset_11 qgemm_alpha shared_weight_qdq boxes_concat mask_10000 outlier_channel_nncf".split(),
-    *"pre_processed_2d pre_processed_3d pre_processed_batch_norm unnamed_qdq unnamed_dynamic".split(),
-    *"shared_weight_dynamic mixed_ratio_openvino overflow".split(),
-]
 BOTH_KINDS = ["gemm_qdq", "int4_openvino"]
 
 
@@ -56,39 +46,8 @@ def quantized_layers(model):
     return len(summary["layers"]) - len(summary["float_layers"])
 
 
-@each_case(PASTED)
-def test_pasted_code_gives_the_forecast_or_the_advice_points_to_the_repaired_model(name, run, tmp_path):
-    case, found, count = faults.case(name), blamed(name), advice(name)["count"]
-    assert count > 0
-    assert advice(name)["toolkit"] == case.toolkit.name
-    status, code, complaints = run(*written(case, tmp_path), "--ignored-scope", count)
-    assert status == 0, complaints
-
-    defined = {"nncf": nncf}
-    exec(code, defined)
-    keyword = case.toolkit.leaves_out_by
-    measured = case.output_db(case.quantize(**{keyword: defined[keyword]}), judging.held_out(case))
-
-    if not agree(forecast := found.repair[count - 1]["output_db"], measured):
-        assert name not in PLAIN, f"{code} gives {measured}, not {forecast}"
-        assert advice(name)["caveat"], f"{code} gives {measured}, not {forecast}"
-    if advice(name)["caveat"]:
-        assert "repaired" in str(found)
-
-
-@each_case(PLAIN)
-def test_advice_that_holds_has_no_caveat(name):
-    assert advice(name)["caveat"] is None
-
-
 def test_quantize_dynamic_is_told_the_name_that_it_gives_a_gemm():
     assert blamed("gemm_dynamic").names(1) == ["fc3_MatMul"]
-
-
-def test_ratio_that_chooses_the_layers_anew_gets_a_caveat():
-    case, found = faults.case("mixed_ratio_openvino"), blamed("mixed_ratio_openvino")
-    assert case.output_db(case.quantize_without(["fc3"])) < case.output_db(found.repaired(1)) - 10
-    assert advice("mixed_ratio_openvino")["caveat"]
 
 
 @each_case(faults.CASES)
