@@ -61,7 +61,7 @@ def main() -> int:
 
     model, samples = model_and_samples()
     quantized = quantize(model, samples)
-    print(netron_export.blame(model, quantized, samples), end="\n\n")
+    print(netron_export.blame(model, quantized, samples, trials=False), end="\n\n")
 
     programs = stages(quantized, samples[0])
     # Without partitions, `partitions` gives just the QDQ clusters.

@@ -11,6 +11,13 @@ from torch import nn
 from torchao.quantization import quantize_
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+from netron_export import blame
+
+
+def untried(*arguments, **options):
+    """Each trial exports the model again, which is slow."""
+    return blame(*arguments, trials=False, **options)
+
 
 class Cnn(nn.Module):
     """Channel 0 between ``inner`` and ``victim`` is ``outlier`` times as large, which changes no result."""

@@ -13,8 +13,8 @@ from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from netron_export import ExportError, blame
-from tests.accuracy.pytorch import Cnn, Mlp, db, pt2e, randoms, torchao, xnnpack
+from netron_export import ExportError
+from tests.accuracy.pytorch import Cnn, Mlp, db, pt2e, randoms, torchao, untried, xnnpack
 
 ROWS = randoms(4, 64, count=4)
 W8 = ao.Int8WeightOnlyConfig()
@@ -47,7 +47,7 @@ def test_writes_in_place_change_neither_the_figures_nor_the_models(exported):
     twin = torchao(model, W8)
     expected = db(fresh(model), fresh(twin), ROWS)
     given = torch.export.export(twin, (ROWS[0].clone(),)).module() if exported else twin
-    report = blame(model, given, samples)
+    report = untried(model, given, samples)
 
     assert report.to_dict()["output_db"] == pytest.approx(expected, abs=0.05)
     assert report.to_dict()["deployed_db"] == pytest.approx(expected, abs=0.05)
@@ -66,7 +66,7 @@ def test_a_language_model_takes_keywords_of_any_length_and_keeps_its_class():
     texts = [torch.randint(100, (1, length)) for length in (1, 9, 4)]
     samples = [{"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids} for ids in texts]
     twin = torchao(model, W8)
-    report = blame(model, twin, samples)
+    report = untried(model, twin, samples)
 
     def logits(module):
         return lambda ids: module(input_ids=ids).logits
@@ -85,13 +85,13 @@ def test_every_kind_of_data_gives_its_figure_in_training_mode(tmp_path):
     loader = torch.utils.data.DataLoader([(row, 0) for row in rows], batch_size=5)
     for data, batch in (loader, 5), (tmp_path / "rows.npz", 1), (((row,) for row in ROWS), 4):
         expected = db(model.eval(), twin.eval(), rows.split(batch))
-        assert blame(model.train(), twin.train(), data).to_dict()["output_db"] == pytest.approx(expected, abs=0.05)
+        assert untried(model.train(), twin.train(), data).to_dict()["output_db"] == pytest.approx(expected, abs=0.05)
 
 
 def test_a_pt2e_fallback_gives_its_layers():
     model = Mlp()
     twin = pt2e(model, ROWS, xnnpack(is_per_channel=True, weight_qmin=-7, weight_qmax=7))
-    report = blame(model, twin, ROWS, fallback=pt2e(model, ROWS))
+    report = untried(model, twin, ROWS, fallback=pt2e(model, ROWS))
     assert db(model, report.repaired(5), ROWS) > db(model, twin, ROWS) + 10
     assert db(model, report.repaired(2), ROWS) == pytest.approx(report.repair[1]["output_db"], abs=0.1)
 
@@ -151,14 +151,14 @@ def setting_for(cause, report):
 )
 def test_pt2e_setting_mends_its_cause(cause, build, settings, calibration):
     model = build()
-    report = blame(model, pt2e(model, [row * calibration for row in ROWS], xnnpack(**settings)), ROWS)
+    report = untried(model, pt2e(model, [row * calibration for row in ROWS], xnnpack(**settings)), ROWS)
     setting = setting_for(cause, report)
     if cause == "calibration":
         assert setting.startswith("Calibrate on samples like these")
         again = pt2e(model, ROWS, xnnpack(**settings))
     else:
         again = pt2e(model, [row * calibration for row in ROWS], eval(setting, dict(vars(xnnpack_quantizer))))
-    assert blame(model, again, ROWS).to_dict()["output_db"] > report.to_dict()["output_db"] + 6
+    assert untried(model, again, ROWS).to_dict()["output_db"] > report.to_dict()["output_db"] + 6
 
 
 def with_a_large_column():
@@ -184,7 +184,7 @@ def int4(granularity):
 def test_torchao_setting_mends_its_cause(cause, build, config, gain):
     model = build()
     twin, again = torchao(model, config), copy.deepcopy(model)
-    setting = setting_for(cause, blame(model, twin, ROWS))
+    setting = setting_for(cause, untried(model, twin, ROWS))
     exec(setting.replace("...", "again"), vars(ao) | {"torch": torch, "again": again})
     assert db(model, again, ROWS) > db(model, twin, ROWS) + gain
 
@@ -216,5 +216,5 @@ def test_bad_input_gets_one_line(tmp_path):
     }
     for words, arguments in cases.items():
         with pytest.raises(ExportError, match=words) as refusal:
-            blame(*arguments).to_dict()
+            untried(*arguments).to_dict()
         assert "\n" not in str(refusal.value)

@@ -1,7 +1,5 @@
 """``blame`` on PT2E's and torchao's models: the repair, and the filter through to ExecuTorch's runtime."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -12,10 +10,9 @@ from torchao.quantization import (
     PerGroup,
 )
 
-from netron_export import blame
 from netron_export.cli import main
 from netron_export.reports.blame.report import repair_code
-from tests.accuracy.pytorch import Cnn, Mlp, db, on_executorch, pt2e, randoms, torchao, xnnpack
+from tests.accuracy.pytorch import Cnn, Mlp, db, on_executorch, pt2e, randoms, torchao, untried, xnnpack
 
 PICTURES, ROWS = randoms(1, 3, 12, 12), randoms(4, 64)
 A8W4 = Int8DynamicActivationIntxWeightConfig(weight_dtype=torch.int4, weight_granularity=PerGroup(32))
@@ -44,7 +41,7 @@ def advised(report):
 def test_pt2e_outlier_comes_first_and_the_filter_keeps_the_forecast_in_executorch(kind, samples, settings, victim):
     model = kind(outlier=300)
     twin = pt2e(model, samples, xnnpack(is_per_channel=True, **settings))
-    report = blame(model, twin, samples)
+    report = untried(model, twin, samples)
     count, forecast = advised(report)
 
     assert report.layers[0]["module"].replace("/", ".") == victim
@@ -61,7 +58,7 @@ def test_pt2e_outlier_comes_first_and_the_filter_keeps_the_forecast_in_executorc
 
 def test_every_step_of_the_repair_is_what_the_filter_gives():
     model = Mlp(outlier=30)
-    report = blame(model, pt2e(model, ROWS), ROWS)
+    report = untried(model, pt2e(model, ROWS), ROWS)
     assert len(report.repair) > 1
     for count, step in enumerate(report.repair[:-1], 1):
         quantizer = xnnpack(is_per_channel=True).set_filter_function(pasted(repair_code(report, count)))
@@ -72,7 +69,7 @@ def test_every_step_of_the_repair_is_what_the_filter_gives():
 def test_torchao_outlier_comes_first_and_the_filter_keeps_the_forecast(config):
     model = Mlp(outlier=300)
     twin = torchao(model, config)
-    report = blame(model, twin, ROWS)
+    report = untried(model, twin, ROWS)
     count, forecast = advised(report)
 
     assert report.layers[0]["module"].replace("/", ".") == report.names(1)[0] == "layers.3"
@@ -84,15 +81,11 @@ def test_torchao_outlier_comes_first_and_the_filter_keeps_the_forecast(config):
         forecast, abs=1.5
     )
 
-    names = {"torch": torch, "model": copy.deepcopy(model), "config": config}
-    exec("from torchao.quantization import quantize_\n" + str(report).split("again with ")[1].splitlines()[0], names)
-    assert db(model, names["model"], ROWS) == pytest.approx(forecast, abs=0.1)
-
 
 def test_a_fallback_and_a_size_work_with_torchao():
     model = Mlp()
     twin, finer = torchao(model, A8W4), torchao(model, Int8WeightOnlyConfig())
-    report = blame(model, twin, iter(ROWS), metric="cosine", fallback=finer)
+    report = untried(model, twin, iter(ROWS), metric="cosine", fallback=finer)
     assert db(model, report.repaired(size="1MB"), ROWS) > db(model, twin, ROWS) + 10
     assert db(model, report.repaired(2), ROWS) == pytest.approx(report.repair[1]["output_db"], abs=0.1)
 
@@ -100,7 +93,7 @@ def test_a_fallback_and_a_size_work_with_torchao():
 def test_a_model_within_a_size_runs_in_executorch():
     model = Cnn(outlier=300)
     twin = pt2e(model, PICTURES)
-    report = blame(torch.export.export(model, (PICTURES[0],)), twin, PICTURES, metric="kl")
+    report = untried(torch.export.export(model, (PICTURES[0],)), twin, PICTURES, metric="kl")
     repaired = report.repaired(size=report.to_dict()["bytes"] + 4000)
     assert db(model, on_executorch(repaired, PICTURES[0]), PICTURES) > db(model, twin, PICTURES) + 10
 
@@ -113,7 +106,7 @@ def test_the_command_repairs_pt2_files_and_keeps_their_open_sizes(quantize, tmp_
     for name, module in ("float.pt2", model), ("int.pt2", twin):
         torch.export.save(torch.export.export(module, (ROWS[0],), dynamic_shapes=shapes), name)
     np.savez("samples.npz", x=torch.stack(ROWS).numpy())
-    command = ["blame", "float.pt2", "int.pt2", "--data", "samples.npz"]
+    command = ["blame", "float.pt2", "int.pt2", "--data", "samples.npz", "--no-trials"]
 
     assert main([*command, "--repaired", "repaired.pt2", "--ignored-scope", "1"]) == 0
     assert callable(pasted(capsys.readouterr().out))

@@ -10,8 +10,7 @@ from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
-from netron_export import blame
-from tests.accuracy.pytorch import Cnn, db, pt2e, randoms, torchao, xnnpack
+from tests.accuracy.pytorch import Cnn, db, pt2e, randoms, torchao, untried, xnnpack
 
 TOKENS, PICTURES = randoms(2, 3, 64, count=3), randoms(1, 3, 8, 8, count=3)
 
@@ -41,7 +40,7 @@ def test_torchao_after_run_decompositions_has_the_errors_of_its_layers(config, i
     def decomposed(module):
         return torch.export.export(module, (TOKENS[0],)).run_decompositions()
 
-    report = blame(decomposed(model) if is_float_decomposed else model, decomposed(twin), TOKENS)
+    report = untried(decomposed(model) if is_float_decomposed else model, decomposed(twin), TOKENS)
     expected = {str(at): db(model[at], twin[at], [model[:at](one) for one in TOKENS]) for at in (1, 3)}
     assert own_dbs(report) == pytest.approx(expected, abs=0.5)
     assert db(model, report.repaired(1), TOKENS) == pytest.approx(report.repair[0]["output_db"], abs=0.1)
@@ -51,7 +50,7 @@ def test_torchao_after_run_decompositions_has_the_errors_of_its_layers(config, i
 def test_nncf_compresses_an_exported_module(options):
     model = dense()
     twin = nncf.compress_weights(torch.export.export(copy.deepcopy(model), (TOKENS[0],)).module(), **options)
-    report = blame(model, twin, TOKENS)
+    report = untried(model, twin, TOKENS)
     assert set(own_dbs(report)) == {"0", "1", "3"}
     assert report.to_dict()["output_db"] == pytest.approx(db(model, twin, TOKENS), abs=0.05)
     assert db(model, report.repaired(1), TOKENS) == pytest.approx(report.repair[0]["output_db"], abs=0.1)
@@ -62,7 +61,7 @@ def test_nncf_compresses_an_exported_module(options):
 def test_pt2e_that_saw_no_sample_lacks_its_calibration(size):
     model, samples = dense(), [one * size for one in TOKENS]
     twin = convert_pt2e(prepare_pt2e(torch.export.export(copy.deepcopy(model), (samples[0],)).module(), xnnpack()))
-    assert blame(model, twin, samples).causes[0]["cause"] == "calibration"
+    assert untried(model, twin, samples).causes[0]["cause"] == "calibration"
     assert db(model, pt2e(model, samples, xnnpack()), samples) > db(model, twin, samples) + 20
 
 
@@ -77,7 +76,7 @@ def test_a_transposed_convolution_has_its_output_channels_second(axis):
         sample.abs_()[:, 0] *= axis
     twin, finer = (pt2e(model, samples, xnnpack(is_per_channel=one)) for one in (False, True))
     helps = db(model, finer, samples) > db(model, twin, samples) + 6
-    causes = [cause["cause"] for cause in blame(model, twin, samples).causes]
+    causes = [cause["cause"] for cause in untried(model, twin, samples).causes]
     assert ("per_tensor" in causes) == helps == (axis == 1)
 
 
@@ -117,7 +116,7 @@ def decomposed_int8(model):
 def test_shared_weights_and_outputs_in_a_dict(quantize):
     model = Shares().eval()
     twin = quantize(model)
-    report = blame(model, twin, TOKENS)
+    report = untried(model, twin, TOKENS)
 
     def dbs(other):
         keys = "scores", "features"
@@ -133,6 +132,6 @@ def test_shared_weights_and_outputs_in_a_dict(quantize):
 
 def test_x86_inductor_quantizer_has_its_outlier_found_and_repaired():
     model = Cnn(outlier=300)
-    report = blame(model, pt2e(model, PICTURES, for_x86()), PICTURES)
+    report = untried(model, pt2e(model, PICTURES, for_x86()), PICTURES)
     assert (report.layers[0]["module"], report.causes[0]["cause"]) == ("victim", "outliers")
     assert db(model, report.repaired(2), PICTURES) == pytest.approx(report.repair[1]["output_db"], abs=0.1)

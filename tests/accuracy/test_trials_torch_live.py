@@ -1,8 +1,8 @@
 """The trials of ``blame`` and ``tune`` with PT2E and torchao. Their code is pasted, run, and measured here."""
 
 import copy
+from dataclasses import replace
 
-import nncf
 import pytest
 import torch
 import torchao.quantization as ao
@@ -86,11 +86,13 @@ def test_x86_inductor_quantizer_is_not_claimed_but_stands_in():
     assert all("X86InductorQuantizer()" in trial["code"] for trial in report["trials"])
 
 
-def test_nncf_is_not_taken_for_xnnpack():
-    model = dense()
-    exported = torch.export.export(copy.deepcopy(model), (ROWS[0],)).module()
-    twin = nncf.compress_weights(exported, mode=nncf.CompressWeightsMode.INT4_SYM, group_size=-1)
-    assert tried(model, twin, ROWS, 6)["advice"]["toolkit"] is None
+def test_torchao_stands_in_where_only_weights_are_quantized():
+    model, config = dense(), x86.get_default_x86_inductor_quantization_config()
+    weight = replace(config.weight, quant_min=-8, quant_max=7)
+    config = replace(config, input_activation=None, output_activation=None, weight=weight)
+    report = tried(model, pt2e(model, ROWS, x86.X86InductorQuantizer().set_global(config)), ROWS, 6)
+    assert report["advice"]["toolkit"] is None
+    assert "quantize_(" in report["trials"][0]["code"]
 
 
 @pytest.mark.parametrize("is_decomposed", [False, True])

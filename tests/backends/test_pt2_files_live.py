@@ -10,9 +10,9 @@ import pytest
 import torch
 from torchao.quantization import Int8DynamicActivationInt8WeightConfig, Int8WeightOnlyConfig, IntxWeightOnlyConfig
 
-from netron_export import ExportError, blame
+from netron_export import ExportError
 from netron_export.backends.torch.sources import opened
-from tests.accuracy.pytorch import Cnn, Mlp, pt2e, randoms, torchao
+from tests.accuracy.pytorch import Cnn, Mlp, pt2e, randoms, torchao, untried
 
 CODE = "open('canary','w')"
 SIZES = ({0: torch.export.Dim.AUTO},)
@@ -129,7 +129,7 @@ CHANGES = {
 def test_file_with_code_is_refused(sound, change):
     path = changed(sound, CHANGES[change])
     with pytest.raises(ExportError, match=r"changed.pt2: it holds .* pass torch.export.load\(path\) from Python"):
-        blame(path, sound, [{"x": torch.ones(6, 64), "gain": torch.ones(1)}])
+        untried(path, sound, [{"x": torch.ones(6, 64), "gain": torch.ones(1)}])
 
 
 def test_guards_and_example_inputs_are_not_read_and_the_rest_runs_as_pytorchs_own_load(sound):
@@ -147,8 +147,8 @@ def test_torchao_file_gives_the_answer_of_pytorchs_own_load(config):
     model, samples = Mlp(), randoms(2, 64, count=2)
     for name, module in ("float.pt2", model), ("int.pt2", torchao(model, config())):
         torch.export.save(torch.export.export(module, (samples[0],), dynamic_shapes=SIZES), name)
-    expected = blame(torch.export.load("float.pt2"), torch.export.load("int.pt2"), samples)
-    assert blame("float.pt2", "int.pt2", samples).to_dict() == expected.to_dict()
+    expected = untried(torch.export.load("float.pt2"), torch.export.load("int.pt2"), samples)
+    assert untried("float.pt2", "int.pt2", samples).to_dict() == expected.to_dict()
 
 
 def test_module_takes_a_folder_of_pictures_without_a_batch_axis():
@@ -157,4 +157,4 @@ def test_module_takes_a_folder_of_pictures_without_a_batch_axis():
     for number, sample in enumerate(samples):
         np.save(f"pictures/{number}.npy", sample[0].numpy())
     for twin in pt2e(model, samples), torchao(model, Int8WeightOnlyConfig()):
-        assert blame(model, twin, "pictures").layers == blame(model, twin, samples).layers
+        assert untried(model, twin, "pictures").layers == untried(model, twin, samples).layers
