@@ -220,6 +220,8 @@ def test_groups_fit_80_columns_and_8_bits_drop_the_arguments_for_4():
     for setting in settings:
         assert case.output_db(found.run(setting)) > case.output_db(case.quantized), setting.text
     assert set(weight_types(found.run(*settings)).values()) == {"u8"}
+    made = found.run(settings[-1], settings[0], found.leaving_out("fc0"))
+    assert weight_types(made) == {"fc0": "f32", "fc1": "u8", "fc2": "u8", "fc3": "u8"}
 
 
 def test_with_a_ratio_no_other_layer_takes_the_place_of_one_that_is_left_out():

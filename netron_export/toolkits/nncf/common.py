@@ -7,12 +7,13 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, cast
+from typing import Any
 
 from netron_export.backends.base import Backend
 from netron_export.graph.desc import source_type, walk
 from netron_export.toolkits.base import Quantization, Setting, Toolkit, ignored_scope_code, left_out_words
 from netron_export.toolkits.nncf.record import ignored_scope
+from netron_export.toolkits.pytorch import TorchToolkit
 from netron_export.toolkits.recipe import Call, Excluded, Name, Recipe, merged, source
 
 OPENVINO, ONNX, PYTORCH = "OpenVINO", "ONNX Runtime", "PyTorch"
@@ -63,9 +64,7 @@ class Nncf(Toolkit):
     def arguments(self, reference: Backend, samples: list[dict[str, Any]]) -> tuple[Any, list[Any]]:
         if reference.runtime != PYTORCH:
             return super().arguments(reference, samples)
-        call = cast(Any, reference).call
-        calls = [call.arguments(call.converted(sample)) for sample in samples]
-        return reference.model, [(*args, *kwargs.values()) for args, kwargs in calls]
+        return TorchToolkit().arguments(reference, samples)
 
     @contextmanager
     def without_telemetry(self) -> Iterator[None]:

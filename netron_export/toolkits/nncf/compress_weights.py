@@ -172,6 +172,8 @@ class CompressWeights(Nncf):
                 yield setting
 
     def code(self, recipe: Recipe) -> str:
+        if _member(recipe, "mode").startswith("INT8"):  # a change for 4 bits may follow the one to 8
+            recipe = {key: value for key, value in recipe.items() if key not in _NOT_FOR_8_BITS}
         body = """
             return nncf.compress_weights(
                 copy.deepcopy(model),
