@@ -204,11 +204,11 @@ def test_bad_input_gets_one_line(tmp_path):
     cases = {
         "the same object": (twin, twin, ROWS),
         "prepared, but not converted": (model, prepare_pt2e(program.module(), xnnpack()), ROWS),
-        "the model is lowered": (model, to_edge(program), ROWS),
+        "the second model is lowered": (model, to_edge(program), ROWS),
         "is lowered, and": (model, to_edge(program).exported_program(), ROWS),
         "a lowered model": (model, tmp_path / "model.pte", ROWS),
         "one runs in PyTorch, and the other in ONNX": (model, tmp_path / "model.onnx", ROWS),
-        "first model is the quantized one": (twin, model, ROWS),
+        "the first is the quantized one": (twin, model, ROWS),
         "training mode": (training, training.module(), randoms(2, 3, 12, 12)),
         "does not run on a sample": (model, twin, randoms(4, 63)),
         "no samples": (model, twin, []),
