@@ -90,7 +90,7 @@ def compare(folder: Path) -> None:
     if not (folder / "nncf.bin").exists():
         build_twins(folder)
     plain, samples = folder / "float.xml", folder / "samples.npz"
-    command: list[object] = ["blame", plain, folder / "int4.xml", "--data", samples, "--metric", "kl"]
+    command: list[object] = ["blame", plain, folder / "int4.xml", "--data", samples, "--metric", "kl", "--no-trials"]
     command += ["--fallback", folder / "int8.xml", "--repaired", folder / "blame.xml"]
     command += ["--size", weight_bytes(folder / "nncf.xml")]
     jobs: dict[str, list[object]] = {"ours": [processes.OURS, *command], "float": [_FLOAT_RUN, plain, samples]}

@@ -52,9 +52,9 @@ def resnet() -> tuple[onnx.ModelProto, Samples]:
     return _exported(ResNet18(), pictures(COUNT, 128))
 
 
-def vit() -> tuple[onnx.ModelProto, Samples]:
+def vit(count: int = COUNT) -> tuple[onnx.ModelProto, Samples]:
     model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
-    return _exported(_Outputs(model, "pooler_output"), pictures(COUNT, 112))
+    return _exported(_Outputs(model, "pooler_output"), pictures(count, 112))
 
 
 def detr() -> tuple[onnx.ModelProto, Samples]:
@@ -116,7 +116,7 @@ def _answer(model: onnx.ModelProto, samples: Samples, toolkit: str) -> str:
         return f"the toolkit does not take it ({type(error).__name__})"
     start = time.perf_counter()
     try:
-        facts = blame(load(model.SerializeToString()), quantized, samples).to_dict()
+        facts = blame(load(model.SerializeToString()), quantized, samples, trials=False).to_dict()
     except ExportError as error:
         return f"no answer: {error}"
     causes = ", ".join(cause["cause"] for cause in facts["causes"]) or "no cause"

@@ -68,11 +68,17 @@ def main(out: Path) -> None:
     torch.onnx.export(ResNet18().eval(), (torch.from_numpy(samples[:1]),), plain, input_names=["x"], dynamo=False)
     quantization.quantize_static(plain, quantized, Reader([{"x": picture[None]} for picture in samples]))
     blame = [processes.OURS, "blame", plain, quantized, "--data", data]
-    jobs = {"plain": [_PLAIN_RUN, *files], "gate": [*blame, "--threshold", 5], "all": blame}
-    run, gate, whole = processes.side_by_side(jobs, 1).values()
+    jobs = {
+        "plain": [_PLAIN_RUN, *files],
+        "gate": [*blame, "--threshold", 5],
+        "all": [*blame, "--no-trials"],
+        "tried": blame,
+    }
+    run, gate, whole, tried = processes.side_by_side(jobs, 1).values()
     print(f"ResNet-18 with 48 pictures. A plain run of both models: {run}")
     print(f"  a gate that passes: {gate}, {gate.seconds / run.seconds:.1f}x as long")
-    print(f"  all of blame: {whole}, {whole.seconds / run.seconds:.1f}x as long")
+    print(f"  blame without trials: {whole}, {whole.seconds / run.seconds:.1f}x as long")
+    print(f"  with them: {tried}, {tried.seconds / run.seconds:.1f}x as long")
 
 
 if __name__ == "__main__":

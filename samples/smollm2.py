@@ -56,7 +56,7 @@ def compressed(model: ov.Model, mode: str, **options: Any) -> ov.Model:
 def main(folder: Path) -> None:
     model = float_model()
     int4, int8 = compressed(model, "INT4_ASYM", group_size=64), compressed(model, "INT8_ASYM")
-    report = blame(model, int4, manual_passages(), metric="kl", fallback=int8)
+    report = blame(model, int4, manual_passages(), metric="kl", fallback=int8, trials=False)
     print(report)
     folder.mkdir(parents=True, exist_ok=True)
     save(report, folder / "smollm2.html")

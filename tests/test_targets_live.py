@@ -15,11 +15,12 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
-from netron_export import ExportError, GraphDesc, blame, diff, load, profile, save, summarize
+from netron_export import ExportError, GraphDesc, diff, load, profile, save, summarize
 from netron_export.backends.onnx import files as onnx_files
 from netron_export.cli import main
 from netron_export.support import output
 from tests.graphs import chain
+from tests.untried import blame
 
 IRS, ONNX = "blame f.xml q.xml --data samples.npz", "blame f.onnx q.onnx --data samples.npz"
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from netron_export.toolkits.base import Toolkit
+from netron_export.toolkits.recipe import function_source
 
 
 def round_weights(model, skip=()):
@@ -19,3 +20,8 @@ class RoundWeights(Toolkit):
 
     def made(self, models):
         return models.candidate.runtime == "NumPy"
+
+    def code(self, recipe):
+        return function_source(
+            "return round_weights(\n    model,\n    ARGUMENTS\n)", recipe, f"from {__name__} import round_weights"
+        )

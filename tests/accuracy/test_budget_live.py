@@ -6,10 +6,11 @@ from functools import cache
 import numpy as np
 import pytest
 
-from netron_export import ExportError, blame, check, summarize
+from netron_export import ExportError, check, summarize
 from netron_export.cli import main
 from tests.accuracy import faults, judging, language
 from tests.accuracy.language import SAMPLES, UNSEEN
+from tests.untried import blame
 
 each_kind = pytest.mark.parametrize(
     "kind", [pytest.param(kind, marks=[pytest.mark.newest] * (kind in language.NEWEST)) for kind in language.KINDS]
@@ -115,7 +116,7 @@ def test_command_shows_the_curve_and_the_map_and_its_advised_size_works(kind, tm
     [size] = re.findall(r'repaired\(size="(.*?)"\)', str(blamed(kind)))
     target = (tmp_path / "repaired").with_suffix(".xml" if kind == "openvino" else ".onnx")
     words = ["--data", str(tmp_path / "samples.npz"), "--metric", "kl", "--fallback", fallback, "--size", size]
-    assert main(["blame", original, quantized, *words, "--repaired", str(target)]) == 0
+    assert main(["blame", original, quantized, "--no-trials", *words, "--repaired", str(target)]) == 0
     printed = capsys.readouterr().out
     assert re.search(r"Size against accuracy, with layers from the fallback.*\n.*kl.*\n.* 0 .*#{24}\n", printed)
     assert re.search(r"(?s)Precision map.*W8", printed)

@@ -1,4 +1,4 @@
-"""Each cause is found where it was planted, and its printed setting is then given to the real quantizer."""
+"""Each cause is found where it was planted, and the advice that follows is run with the real quantizer."""
 
 import json
 import os
@@ -12,24 +12,21 @@ import nncf
 import numpy as np
 import pytest
 from nncf.quantization.advanced_parameters import QuantizationParameters
-from nncf.quantization.range_estimator import RangeEstimatorParametersSet
-from onnxruntime.quantization import QuantType
 
 import netron_export
 from tests import onnx_zoo, zoo
-from tests.accuracy import faults, judging
+from tests.accuracy import faults, judging, trying
 from tests.conftest import ROOT
 
 ONE_SCALE = nncf.AdvancedQuantizationParameters(weights_quantization_params=QuantizationParameters(per_channel=False))
 
 
-def arguments_of(setting, **names):
-    """Read `toolkit(..., a=b)` as Python does."""
-    toolkit, arguments = re.fullmatch(r"([\w.]+)\(\.\.\., (.*)\)", setting).groups()
-    known = {"nncf": nncf, "QuantType": QuantType, "QuantizationParameters": QuantizationParameters}
-    return toolkit, eval(
-        f"dict({arguments})", known | names | {"RangeEstimatorParametersSet": RangeEstimatorParametersSet}
-    )
+def advised(case):
+    """Return the report with its trials, and the model that the code of its advice makes."""
+    report = judging.blame(case, trials=True)
+    advice = report.to_dict()["advice"]
+    assert advice["tried"], str(report)
+    return report, trying.pasted(advice["code"])(case.original, case.samples)
 
 
 def calibrated_on(factor, convert=lambda case: case):
@@ -121,26 +118,12 @@ def test_planted_cause_comes_first_and_its_setting_helps(name, cause, layer):
     assert layer in first["layers"]
     assert re.search(r"\d", first["evidence"])
 
-    toolkit, arguments = arguments_of(first["setting"], reader=case.samples, samples=case.samples)
-    assert toolkit == case.toolkit.name
-    mended = case.quantize(**arguments)
+    _, mended = advised(case)
     if name == "topk_sound":  # its rows must be paired before they are compared
-        before, after = (netron_export.blame(case.original, one, case.samples) for one in (case.quantized, mended))
-        assert after.to_dict()["output_db"] > before.to_dict()["output_db"] + 3
+        after = netron_export.blame(case.original, mended, case.samples, trials=False)
+        assert after.to_dict()["output_db"] > report.to_dict()["output_db"] + 3
     else:
-        assert case.output_db(mended) > case.output_db(case.quantized) + 6
-        again = netron_export.blame(case.original, mended, case.samples)
-        assert first["setting"] not in [other["setting"] for other in again.causes]
-
-
-def test_compress_weights_is_told_smaller_groups_and_then_more_bits():
-    case = faults.for_openvino(faults.huge_rows(), faults.COMPRESS)
-    case = replace(case, samples=case.samples[:4], options={**faults.INT4, "group_size": 64})
-    _, smaller = arguments_of(judging.blame(case).causes[0]["setting"])
-    assert smaller == {"group_size": 32}
-    case = replace(case, options=case.options | smaller)
-    _, wider = arguments_of(judging.blame(case).causes[0]["setting"])
-    assert case.output_db(replace(case, options=wider).quantized) > case.output_db(case.quantized) + 10
+        assert trying.worse_db(case, mended) > trying.worse_db(case, case.quantized) + 6
 
 
 @pytest.mark.newest
@@ -153,9 +136,10 @@ def test_smaller_groups_help(toolkit, key):
     case = faults.Case(model, faults.normal_samples(model), toolkit, {key: 256})
     if toolkit is faults.COMPRESS:
         case = faults.for_openvino(case, toolkit, **{**faults.INT4, key: 256})
-    _, arguments = arguments_of(judging.blame(case).causes[0]["setting"])
-    assert list(arguments) == [key]
-    assert case.output_db(case.quantize(**arguments)) > case.output_db(case.quantized) + 3
+    report, _ = advised(case)
+    smaller = next(trial for trial in report.trials if trial["setting"].startswith(f"{key}="))
+    mended = trying.pasted(smaller["code"])(case.original, case.samples)
+    assert case.output_db(mended) > case.output_db(case.quantized) + 3
 
 
 @each(
@@ -164,11 +148,10 @@ def test_smaller_groups_help(toolkit, key):
     ("outlier_channel", "outliers", "fc2"),
     ("boxes_transpose_openvino", "mixed_ranges", "concat"),
 )
-def test_cause_without_a_setting_points_to_a_repair_that_helps(name, cause, layer):
+def test_repair_helps_against_a_cause_that_is_in_one_layer(name, cause, layer):
     case, report = studied(name)
     first = of_the_model(report)[0]
     assert (first["cause"], first["layers"][0]) == (cause, layer)
-    assert re.search("repair|advice", first["setting"])
     assert case.output_db(report.repaired()) > max(case.output_db(case.quantized), 0) + 6
 
 
@@ -191,7 +174,7 @@ def test_model_whose_output_is_fine_gets_no_cause(name):
 
 def test_mild_fault_that_makes_most_of_the_error_is_named():
     model = zoo.build_model(outlier=300)
-    report = netron_export.blame(model, zoo.quantize(model), zoo.calibration_data())
+    report = netron_export.blame(model, zoo.quantize(model), zoo.calibration_data(), trials=False)
     assert report.to_dict()["output_db"] > 30
     assert [(one["cause"], one["layers"][0]) for one in of_the_model(report)] == [("outliers", "blocks.1.mlp.fc2")]
 
@@ -214,15 +197,11 @@ def check_saturation(name):
     case, report = studied(name)
     loses = case.deployed_db(case.quantized) < min(case.output_db(case.quantized), 40) - 3
     assert [cause["cause"] == "saturation" for cause in report.causes[:1]].count(True) == loses, str(report)
-    if loses:
-        toolkit, arguments = arguments_of(report.causes[0]["setting"])
-        if toolkit == "compile_model":
-            program = faults.ov.Core().compile_model(case.quantized, "CPU", **arguments)
-            mended = faults.apart.decibels(case.expected, [program(sample).to_tuple() for sample in case.samples])
-        else:
-            mended = case.deployed_db(case.quantize(**arguments))
-        assert mended > case.deployed_db(case.quantized) + 6
-    return report.causes[0]["setting"] if loses else ""
+    if not loses:
+        return ""
+    tried, mended = advised(case)
+    assert case.deployed_db(mended) > case.deployed_db(case.quantized) + 6
+    return tried.to_dict()["advice"]["code"]
 
 
 @pytest.mark.parametrize("name", judging.on_both_runtimes("saturating"))
@@ -246,11 +225,12 @@ def test_figure_of_a_lone_fault_is_that_of_the_model_with_only_that_layer_quanti
 
 
 @pytest.mark.parametrize("name", ["too_wide", "mask_10000"])
-def test_causes_lead_the_report_and_their_setting_the_advice(name):
+def test_causes_lead_the_report_and_an_untried_setting_says_so(name):
     _, report = studied(name)
     text, first = str(report), report.causes[0]
     assert text.startswith(f"Causes\n  {first['cause']}")
-    assert first["setting"] in text.partition("\nAdvice\n")[2].splitlines()[0]
+    assert not report.to_dict()["advice"]["tried"]
+    assert "not tried" in text.lower()
     assert "more bits" not in text
     assert max(map(len, text.partition("\n\n")[0].splitlines())) <= 120
     for other in report.to_markdown(), report._repr_html_():
@@ -276,5 +256,5 @@ def test_folder_tells_each_cause_with_its_model(tmp_path):
         for name in "encoder", "decoder":
             zoo.saved(model, tmp_path / side, name)
     np.savez(tmp_path / "encoder.npz", x=np.array([sample["x"] for sample in case.samples]))
-    report = netron_export.blame(tmp_path / "float", tmp_path / "int8", tmp_path)
+    report = netron_export.blame(tmp_path / "float", tmp_path / "int8", tmp_path, trials=False)
     assert ("calibration", "encoder") in [(cause["cause"], cause["model"]) for cause in report.causes]

@@ -1,17 +1,18 @@
-"""A public sentence encoder, after ONNX Runtime's two quantizers with their defaults."""
+"""A public sentence encoder, which ONNX Runtime's defaults ruin."""
 
 import numpy as np
 import onnx
-import pytest
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import netron_export
-from tests.accuracy import apart, faults
-from tests.accuracy.test_causes_live import arguments_of
+from tests.accuracy import apart, faults, trying
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SEEN = ["The ferry leaves at noon.", "She repaired the old clock with great care.", "Rain again!", "Who won the game?"]
+SEEN += [
+    f"{who} {what}." for who in ("A dog", "The nurse", "Our team", "Nobody") for what in ("waited outside", "fell")
+]
 UNSEEN = ["Bread needs time to rise.", "My train was late this morning."]
 
 
@@ -33,13 +34,25 @@ def embeddings(model):
     return np.array(means) / np.linalg.norm(means, axis=1, keepdims=True)
 
 
-@pytest.mark.parametrize(("toolkit", "cause"), [(faults.DYNAMIC, "per_tensor"), (faults.STATIC, "mask")])
-def test_the_first_cause_is_the_known_one_and_its_setting_helps_on_other_sentences(toolkit, cause):
-    case = faults.Case(onnx.load(hf_hub_download(REPOSITORY, "onnx/model.onnx")), tokens(SEEN), toolkit)
-    report = netron_export.blame(case.original, case.quantized, case.samples)
-    first = next(one for one in report.causes if one["cause"] != "saturation")
-    assert first["cause"] == cause, str(report)
+def float_model():
+    return onnx.load(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
 
-    mended = case.quantize(**arguments_of(first["setting"])[1])
-    expected, before, after = map(embeddings, (case.original, case.quantized, mended))
-    assert 1 - (expected * after).sum(1).mean() < (1 - (expected * before).sum(1).mean()) / 3
+
+def cosine(model, other):
+    return (embeddings(model) * embeddings(other)).sum(1).mean()
+
+
+def test_advice_for_a_ruined_twin_holds_on_other_sentences():
+    case = faults.Case(float_model(), tokens(SEEN), faults.STATIC)
+    report = netron_export.blame(case.original, case.quantized, case.samples)
+    assert next(one["cause"] for one in report.causes if one["cause"] != "saturation") == "mask", str(report)
+
+    mended = trying.pasted(report.to_dict()["advice"]["code"])(case.original, case.samples)
+    assert 1 - cosine(case.original, mended) < (1 - cosine(case.original, case.quantized)) / 3
+
+
+def test_tune_holds_a_cosine_within_a_size_from_the_float_model_alone():
+    tuning = netron_export.tune(float_model(), tokens(SEEN), metric="cosine", size="24MB")
+    assert tuning.met
+    assert netron_export.summarize(tuning.model).to_dict()["total_bytes"] <= 24e6
+    assert cosine(float_model(), tuning.model) > 0.99, str(tuning)

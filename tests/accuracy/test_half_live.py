@@ -8,9 +8,9 @@ import onnx
 import pytest
 from onnxruntime.transformers import float16
 
-from netron_export import blame
 from tests import onnx_zoo
 from tests.accuracy import apart, faults, judging
+from tests.untried import blame
 
 
 def casts_there_and_back(model):

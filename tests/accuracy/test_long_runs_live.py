@@ -6,10 +6,10 @@ import nncf
 import numpy as np
 import pytest
 
-from netron_export import blame
 from netron_export.support import progress
 from tests import onnx_zoo
 from tests.accuracy import faults
+from tests.untried import blame
 
 
 def test_time_left_follows_the_pace_of_the_stage(monkeypatch):

@@ -7,11 +7,12 @@ import numpy as np
 import onnx
 import pytest
 
-from netron_export import ExportError, blame
+from netron_export import ExportError
 from netron_export.cli import main
 from tests import onnx_zoo
 from tests.accuracy import apart, faults, judging, language
 from tests.accuracy.language import SAMPLES
+from tests.untried import blame
 
 both_runtimes = pytest.mark.parametrize("kind", ["openvino", pytest.param("nbits", marks=pytest.mark.newest)])
 
@@ -165,7 +166,7 @@ def run(tmp_path, monkeypatch, capsys):
             np.savez(data := tmp_path / "data" / f"{name}.npz", x=np.stack([sample["x"] for sample in case.samples]))
         if len(names) > 1:
             models, data = ["float", "int8"], "data"
-        return main(list(map(str, ["blame", *models, "--data", data, *words]))), *capsys.readouterr()
+        return main(list(map(str, ["blame", *models, "--no-trials", "--data", data, *words]))), *capsys.readouterr()
 
     return run_on
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from netron_export import blame
-from tests.accuracy import apart
+from tests.accuracy import apart, trying
 from tests.conftest import ROOT
 
 
@@ -48,3 +48,5 @@ def test_blame_finds_the_uneven_layer_and_names_it_as_the_toolkit_wants(toolkit,
     assert (facts["advice"]["toolkit"], report.names(1)) == ("round_weights", ["fc1"])
     assert apart.decibels(expected, run(toolkit.round_weights(model, report.names(1)), samples)) > measured + 15
     assert "cannot be edited" in str(report)
+    assert facts["reproduced"]
+    assert trying.pasted(report.trials[0]["code"])(model, samples) == toolkit.round_weights(model)

@@ -13,11 +13,11 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import QuantType
 
-from netron_export import blame
 from netron_export.backends.onnx import editor
 from netron_export.cli import main
 from tests import onnx_zoo, zoo
 from tests.accuracy import apart, faults, judging
+from tests.untried import blame
 
 
 def _case(net, output, toolkit=faults.STATIC, opset=17, **options):

@@ -10,10 +10,11 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from netron_export import ExportError, blame, save
+from netron_export import ExportError, save
 from netron_export.cli import main
 from tests import onnx_zoo
 from tests.accuracy import apart, faults
+from tests.untried import blame
 
 THRESHOLDS = {"db": 15, "top1": 0.8, "kl": 0.02, "cosine": 0.98}
 
@@ -95,7 +96,7 @@ def gate(tmp_path, capsys):
         np.savez(tmp_path / "x.npz", x=inputs(rows=rows) if samples is None else samples)
         files = [tmp_path / "float.onnx", tmp_path / "int8.onnx", "--data", tmp_path / "x.npz"]
         limit = THRESHOLDS[metric] if threshold is None else threshold
-        code = main(list(map(str, ["blame", *files, "--metric", metric, "--threshold", limit, *words])))
+        code = main(list(map(str, ["blame", *files, "--no-trials", "--metric", metric, "--threshold", limit, *words])))
         return code, *capsys.readouterr()
 
     return run

@@ -4,7 +4,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
-from netron_export import ExportError, blame
+from netron_export import ExportError
+from tests.untried import blame
 
 ROWS = np.random.default_rng(0).normal(size=(4, 16)).astype(np.float32)
 

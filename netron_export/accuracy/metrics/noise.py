@@ -89,7 +89,7 @@ class ChannelNoise:
     def ratio(self) -> float:
         """The worse of the plain ratio, and of that with each huge channel scaled down to an ordinary size."""
         plain = self.whole.ratio
-        if self.signals is None or not self.is_regular or not self.whole.signal or math.isinf(plain):
+        if self.signals is None or not self.is_regular or not (self.signals > 0).any() or math.isinf(plain):
             return plain
         largest = _LARGEST_CHANNEL * median_channel(self.signals)
         shares = largest / np.maximum(self.signals, largest)

@@ -8,10 +8,11 @@ import openvino as ov
 import openvino.opset13 as op
 import pytest
 
-from netron_export import ExportError, blame, save, summarize
+from netron_export import ExportError, save, summarize
 from tests import onnx_zoo, torch_zoo, zoo
 from tests.accuracy import apart, judging
 from tests.netron.browser import box
+from tests.untried import blame
 from tests.writers.html.test_page_live import opened
 
 WIDTH = 32
@@ -231,7 +232,9 @@ def test_command_takes_files_and_prints_code(pair, command, tmp_path, netron):
     np.savez(tmp_path / "all.npz", x=np.array([sample["x"] for sample in DATA]))
     for number, sample in enumerate(DATA):
         np.savez(tmp_path / "each" / f"{number}.npz", **sample)
-    facts = json.loads(command("blame", *files, "--data", "all.npz", "--format", "json", "-o", "blame.xml").stdout)
+    facts = json.loads(
+        command("blame", *files, "--no-trials", "--data", "all.npz", "--format", "json", "-o", "blame.xml").stdout
+    )
     assert (facts["samples"], facts["layers"][0]["name"]) == (16, "fc2")
     assert netron(tmp_path / "blame.xml")["fc2"]["header"].endswith("dB")
     namespace = {"nncf": nncf}
