@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -40,11 +43,26 @@ def first_line(error: BaseException) -> str:
     return lines[0][:200].rstrip(".") if lines else type(error).__name__
 
 
+@contextmanager
+def opted_out() -> Iterator[None]:
+    """Turn OpenVINO's telemetry off for a while. It reports its own import, and each call of NNCF."""
+    settings = {"OPENVINO_TELEMETRY_OPTOUT": "1", "CI": "true"}  # its older releases know only the second
+    before = {key: os.environ[key] for key in settings if key in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for key in settings:
+            os.environ.pop(key, None)
+        os.environ.update(before)
+
+
 def require(module: str, purpose: str, package: str | None = None) -> Any:
     """Import an optional dependency, or say how to install it."""
     package = package or module.partition(".")[0]
     try:
-        return importlib.import_module(module)
+        with opted_out():
+            return importlib.import_module(module)
     except ImportError as error:
         missing = error.name is not None and f"{module}.".startswith(f"{error.name}.")
         reason = "" if missing else f", which failed to import ({first_line(error)})"

@@ -342,12 +342,12 @@ class Analysis:
     def _cause(self, test: CauseTest, evidence: Evidence, fault: Fault) -> Cause:
         """Return a cause with the likeliest setting against it, which the trials may not have come to."""
         code, remark = evidence.setting, ""
-        for setting in () if code else self.toolkit.settings(fault, self._recipe, self.quantization):
-            if not setting.arguments or merged(self._recipe, setting.arguments) != self._recipe:
-                code, remark = (
-                    self.toolkit.setting_source(setting.arguments) if setting.arguments else "",
-                    setting.remark,
-                )
+        for setting in self.toolkit.settings(fault, self._recipe, self.quantization):
+            if setting.arguments and merged(self._recipe, setting.arguments) != self._recipe:
+                code, remark = self.toolkit.setting_source(setting.arguments, self._recipe), setting.remark
+                break
+            if not setting.arguments:
+                remark = "" if code else setting.remark
                 break
         if test.name == "saturation" and not code:
             code = " and ".join(self.deployed.settings)

@@ -81,7 +81,9 @@ class Tuning(Report):
         assert best.figures is not None and best.bytes is not None
         wanted = f"{metric} {goal.threshold:g}" if goal.size is None else size_text(goal.size)
         figure = ("" if metric == "db" else f"{metric} ") + estimate_text(metric, best.figures.value)
-        headline = f"The goal of {wanted} is {'met' if self.met else 'not met'}: {figure} in {size_text(best.bytes)}"
+        seems_met = goal.threshold is not None and not best.figures.value.is_worse_than(goal.threshold)
+        state = "met" if self.met else "not shown to be met" if seems_met else "not met"
+        headline = f"The goal of {wanted} is {state}: {figure} in {size_text(best.bytes)}"
         lines = [f"{best.setting}.", *best.remarks, *([] if self.met else [self._why_not_met()])]
         lines += ["The search was interrupted, and this is the best so far."] * self._tuned.was_interrupted
         parts = [

@@ -10,6 +10,7 @@ from typing import Any
 Recipe = Mapping[str, Any]
 """Its values are literals, ``Name``, ``Call`` and ``Excluded``. In a change, ``DROPPED`` takes an argument away."""
 DROPPED = object()
+_WIDEST_LINE = 100
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,18 @@ def imports(value: Any) -> Iterator[str]:
             yield from imports(item)
 
 
+def _wrapped(key: str, value: Any, indent: str) -> list[str]:
+    """Return the lines of an argument. A call or a list that is too long gets one for each of its parts."""
+    start = f"{indent}{key}=" if key else indent
+    whole = f"{indent}{arguments_source({key: value}) if key else source(value)},"
+    if len(whole) > _WIDEST_LINE and isinstance(value, Call):
+        parts = [line for name, item in value.keywords.items() for line in _wrapped(name, item, indent + "    ")]
+        return [f"{start}{value.function.text}(", *parts, f"{indent}),"]
+    if len(whole) > _WIDEST_LINE and isinstance(value, list | tuple):
+        return [f"{start}[", *[line for item in value for line in _wrapped("", item, indent + "    ")], f"{indent}],"]
+    return [whole]
+
+
 def function_source(body: str, recipe: Recipe, *needed: str) -> str:
     """Return the source of ``quantize(model, samples)``, after the imports that it and the recipe need.
 
@@ -93,7 +106,7 @@ def function_source(body: str, recipe: Recipe, *needed: str) -> str:
     for line in textwrap.dedent(body).strip().splitlines():
         indent = "    " + line.partition(line.strip())[0] if line.strip() else ""
         if line.strip() == "ARGUMENTS":
-            lines += [f"{indent}{arguments_source({key: value})}," for key, value in recipe.items()]
+            lines += [part for key, value in recipe.items() for part in _wrapped(key, value, indent)]
         else:
             lines.append(indent + line.strip())
     statements = sorted({*needed, *imports(recipe)}, key=lambda statement: (statement.startswith("from"), statement))

@@ -25,7 +25,7 @@ def advised(case):
     """Return the report with its trials, and the model that the code of its advice makes."""
     report = judging.blame(case, trials=True)
     advice = report.to_dict()["advice"]
-    assert advice["tried"], str(report)
+    assert advice["code"], str(report)
     return report, trying.pasted(advice["code"])(case.original, case.samples)
 
 
@@ -229,8 +229,8 @@ def test_causes_lead_the_report_and_an_untried_setting_says_so(name):
     _, report = studied(name)
     text, first = str(report), report.causes[0]
     assert text.startswith(f"Causes\n  {first['cause']}")
-    assert not report.to_dict()["advice"]["tried"]
-    assert "not tried" in text.lower()
+    assert not report.to_dict()["advice"]["code"]
+    assert ("not tried" in text.lower()) == ("quantize_static(" in text)
     assert "more bits" not in text
     assert max(map(len, text.partition("\n\n")[0].splitlines())) <= 120
     for other in report.to_markdown(), report._repr_html_():

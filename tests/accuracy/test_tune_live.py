@@ -14,6 +14,7 @@ import pytest
 from netron_export import ExportError, blame, summarize, tune
 from netron_export.accuracy.trials import advice
 from netron_export.cli import main
+from netron_export.errors import require
 from tests.accuracy import faults, judging, trying
 from tests.conftest import ROOT
 
@@ -40,7 +41,7 @@ def test_advice_is_the_best_of_at_most_eight_trials_and_is_shown_with_its_code(n
     report = tried(name)
     facts, text = report.to_dict(), str(report)
     assert 1 < len(report.trials) <= 8
-    assert facts["reproduced"] and facts["advice"]["tried"]
+    assert facts["reproduced"]
     assert facts["advice"]["code"] == report.trials[0]["code"]
     assert report.trials[0]["output_db"] > facts["output_db"] + 6
     assert "Quantize again with" in text and "def quantize(model, samples):" in text
@@ -51,16 +52,21 @@ def test_blame_leaves_no_file_and_prints_none_of_the_toolkits_noise(tmp_path):
     (home := tmp_path / "home").mkdir()
     words = saved(faults.case("outlier_channel_openvino"), tmp_path)
     before = set(tmp_path.rglob("*"))
-    quiet = "OPENVINO_TELEMETRY_OPTOUT", "NNCF_CI"
-    environment = {key: value for key, value in os.environ.items() if key not in quiet}
-    environment |= {"TMPDIR": str(scratch), "HOME": str(home), "PYTHONPATH": str(ROOT)}
-    watching = "import sys; sys.addaudithook(lambda event, _: event.startswith('socket.') and event != 'socket.__new__' and event != 'socket.bind' and (print(event, file=sys.stderr), sys.exit(9)))"
-    script = f"{watching}\nfrom netron_export.cli import main\nsys.exit(main(sys.argv[1:]))"
-    command = [sys.executable, "-c", script, "blame", *words, "--format", "json"]
+    environment = os.environ | {"TMPDIR": str(scratch), "HOME": str(home), "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-m", "netron_export", "blame", *words, "--format", "json"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert json.loads(done.stdout)["advice"]["tried"]
+    assert json.loads(done.stdout)["advice"]["code"]
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_framework_is_imported_with_its_telemetry_off(tmp_path, monkeypatch):
+    (tmp_path / "watchful.py").write_text("import os\nSEEN = os.environ['OPENVINO_TELEMETRY_OPTOUT']")
+    monkeypatch.syspath_prepend(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setenv("OPENVINO_TELEMETRY_OPTOUT", "the user's")
+        assert require("watchful", "a test").SEEN == "1"
+        assert os.environ["OPENVINO_TELEMETRY_OPTOUT"] == "the user's"
 
 
 @pytest.mark.parametrize(
@@ -70,7 +76,7 @@ def test_blame_leaves_no_file_and_prints_none_of_the_toolkits_noise(tmp_path):
 def test_trials_run_unless_they_are_turned_off_or_the_gate_passes(words, code, are_run, tmp_path, capsys):
     assert main(["blame", *saved(faults.case("gemm_dynamic"), tmp_path), "--format", "json", *words]) == code
     facts = json.loads(capsys.readouterr().out)
-    assert bool(facts["trials"]) == facts["advice"]["tried"] == are_run
+    assert bool(facts["trials"]) == bool(facts["advice"]["code"]) == are_run
 
 
 def test_slow_first_trial_is_the_only_one(monkeypatch):

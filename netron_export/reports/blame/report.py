@@ -165,6 +165,7 @@ class Blame(Report):
             "advice": {
                 "count": repair.advised,
                 "toolkit": analysis.toolkit.name,
+                "code": analysis.trials.results[0].code if analysis.trials.helps else None,
                 "caveat": analysis.trials.stopped or None,
             },
             "trials": self.trials,

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from netron_export.backends.base import Backend
+from netron_export.errors import opted_out
 from netron_export.graph.desc import source_type, walk
 from netron_export.toolkits.base import Quantization, Setting, Toolkit, ignored_scope_code, left_out_words
 from netron_export.toolkits.nncf.record import ignored_scope
@@ -20,7 +20,6 @@ OPENVINO, ONNX, PYTORCH = "OpenVINO", "ONNX Runtime", "PyTorch"
 PRODUCTS = "MatMul", "FullyConnected"
 _QUANTIZABLE = *PRODUCTS, "Convolution", "GroupConvolution", "Gather"
 # Older releases of openvino_telemetry hear only the second, and only when they start.
-_OPT_OUT = {"OPENVINO_TELEMETRY_OPTOUT": "1", "CI": "true"}
 
 
 def _scope(**keywords: Any) -> Recipe:
@@ -69,13 +68,7 @@ class Nncf(Toolkit):
     @contextmanager
     def without_telemetry(self) -> Iterator[None]:
         """Opt out for the time of a trial. NNCF's own ``NNCF_CI`` counts only on import, and then for good."""
-        with ExitStack() as stack:
-            for key, value in _OPT_OUT.items():
-                if key in os.environ:
-                    stack.callback(os.environ.__setitem__, key, os.environ[key])
-                else:
-                    stack.callback(os.environ.pop, key)
-                os.environ[key] = value
+        with opted_out(), ExitStack() as stack:
             if package := sys.modules.get("openvino_telemetry"):
                 with suppress(RuntimeError):  # nothing has started it
                     shared = package.Telemetry()
