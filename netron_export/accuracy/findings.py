@@ -198,6 +198,8 @@ class Trials(NamedTuple):
     """Why no more were run, or none."""
     by_cause: Mapping[str, str] = {}
     """For each cause whose settings were tried: the one that the best trial has, or nothing."""
+    deployed_with: str = ""
+    """The runtime's settings with which all were judged, since no recipe does without them."""
 
 
 class SizedModel(NamedTuple):

@@ -51,5 +51,7 @@ class MlpBackend:
 
 
 def load(source):
+    if isinstance(source, list):  # as a trial gives it
+        return MlpBackend(source)
     is_ours = isinstance(source, Path) and source.suffix == ".mlp"
     return MlpBackend(json.loads(source.read_text())) if is_ours else None

@@ -1,5 +1,6 @@
 """Each cause is found where it was planted, and the advice that follows is run with the real quantizer."""
 
+import ast
 import json
 import os
 import re
@@ -118,12 +119,13 @@ def test_planted_cause_comes_first_and_its_setting_helps(name, cause, layer):
     assert layer in first["layers"]
     assert re.search(r"\d", first["evidence"])
 
-    _, mended = advised(case)
+    tried, mended = advised(case)
     if name == "topk_sound":  # its rows must be paired before they are compared
         after = netron_export.blame(case.original, mended, case.samples, trials=False)
         assert after.to_dict()["output_db"] > report.to_dict()["output_db"] + 3
     else:
-        assert trying.worse_db(case, mended) > trying.worse_db(case, case.quantized) + 6
+        measure = case.output_db if "That figure needs" in str(tried) else partial(trying.worse_db, case)
+        assert measure(mended) > measure(case.quantized) + 6
 
 
 @pytest.mark.newest
@@ -199,8 +201,16 @@ def check_saturation(name):
     assert [cause["cause"] == "saturation" for cause in report.causes[:1]].count(True) == loses, str(report)
     if not loses:
         return ""
-    tried, mended = advised(case)
-    assert case.deployed_db(mended) > case.deployed_db(case.quantized) + 6
+    tried, mended = (
+        advised(case) if "Quantize again" in str(judging.blame(case, trials=True)) else (report, case.quantized)
+    )
+    needs = "That figure needs " if tried is not report else ""
+    if setting := re.search(needs + r"compile_model\(\.\.\., config=(.*?)\)", str(tried)):
+        program = faults.ov.Core().compile_model(mended, "CPU", ast.literal_eval(setting[1]))
+        measured = faults.apart.decibels(case.expected, [program(sample).to_tuple() for sample in case.samples])
+    else:
+        measured = case.deployed_db(mended)
+    assert measured > case.deployed_db(case.quantized) + 6
     return tried.to_dict()["advice"]["code"]
 
 

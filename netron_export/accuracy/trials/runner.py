@@ -21,7 +21,7 @@ from netron_export.accuracy.metrics.evaluation import Evaluation
 from netron_export.accuracy.metrics.metric import Metric
 from netron_export.accuracy.metrics.outputs import Output
 from netron_export.accuracy.repair.source import weight_bytes
-from netron_export.backends.base import Alignable, Backend, Model
+from netron_export.backends.base import Alignable, Backend, Model, Optimization
 from netron_export.backends.network import Network
 from netron_export.errors import ExportError, first_line
 from netron_export.graph.desc import GraphDesc
@@ -135,10 +135,12 @@ class Runner:
         """Those that a calibration does not get, unless there is only one."""
         self.calibration = [sample for sample in samples if sample not in self.unseen] or samples
         self.judged = self.unseen
+        self.disabled: tuple[Optimization, ...] = ()
+        """What the runtime is deployed without."""
 
     def measure(self, candidate: Backend, samples: Sequence[CachedSample]) -> Measured:
         ways: list[Evaluation] = []
-        for disabled in dict.fromkeys([(), tuple(candidate.optimizations)]):
+        for disabled in dict.fromkeys([self.disabled, tuple(candidate.optimizations)]):
             evaluation = Evaluation(self.metric, self.outputs)
             try:
                 program = ordered_program(self.reference, candidate, disabled)

@@ -49,9 +49,11 @@ class Search:
         return self.most_trials - len(self.trials)
 
     def run(self, plan: Plan) -> Trial | None:
-        """Return a new trial, or None if that recipe was tried before or no trial is left."""
+        """Return a recipe's trial, which may be an earlier one, or None if no trial is left."""
         code = plan.toolkit.code(plan.recipe)
-        if not self.trials_left or any(trial.code == code for trial in self.trials):
+        if earlier := next((trial for trial in self.trials if trial.code == code), None):
+            return earlier if earlier.model is not None else None
+        if not self.trials_left:
             return None
         trial = self.runner.run(plan)
         if self.extent and trial.measured:

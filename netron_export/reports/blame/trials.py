@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from netron_export.accuracy.findings import TrialResult, Trials
-from netron_export.display.document import Part, Table
+from netron_export.display.document import Part, Table, Text
 from netron_export.reports.blame.figures import estimate_text, json_value
 from netron_export.support.text import clipped, counted, size_text
 
@@ -38,4 +38,5 @@ def trials_part(trials: Trials, metric: str, own_bytes: int = 0) -> Part:
     if trials.own and rows:
         rows.append([estimate_text(metric, trials.own.value), size_text(own_bytes), "your model"])
     header = "output" if metric == "db" else metric, "weights", "setting"
-    return Part(f"Trials, judged on {counted(trials.samples, 'sample')}", [Table(rows, header)])
+    remarks = [Text(f"All were run with {trials.deployed_with}.")] if trials.deployed_with else []
+    return Part(f"Trials, judged on {counted(trials.samples, 'sample')}", [Table(rows, header), *remarks])
