@@ -45,7 +45,7 @@ from netron_export.selection.patterns import Finder, path_text
 from netron_export.support import progress
 from netron_export.toolkits import stand_in_for, toolkit_of
 from netron_export.toolkits.base import Fault, Quantization, QuantizedLayer, Toolkit
-from netron_export.toolkits.recipe import Recipe, merged
+from netron_export.toolkits.recipe import Recipe, merged, touched
 
 # Unrelated weights give -3 dB, and the coarsest rounding still gives more than this.
 _UNRELATED_DB = -1.0
@@ -344,7 +344,7 @@ class Analysis:
         code, remark = evidence.setting, ""
         for setting in self.toolkit.settings(fault, self._recipe, self.quantization):
             if setting.arguments and merged(self._recipe, setting.arguments) != self._recipe:
-                code, remark = self.toolkit.setting_source(setting.arguments, self._recipe), setting.remark
+                code, remark = self.toolkit.setting_source(touched(self._recipe, setting.arguments)), setting.remark
                 break
             if not setting.arguments:
                 remark = "" if code else setting.remark

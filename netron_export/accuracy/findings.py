@@ -182,6 +182,7 @@ class TrialResult(NamedTuple):
     error: str
     quantizes_less: bool
     remarks: list[str]
+    needs_runtime_settings: bool
 
 
 class Trials(NamedTuple):
@@ -199,7 +200,7 @@ class Trials(NamedTuple):
     by_cause: Mapping[str, str] = {}
     """For each cause whose settings were tried: the one that the best trial has, or nothing."""
     deployed_with: str = ""
-    """The runtime's settings with which all were judged, since no recipe does without them."""
+    """The runtime's settings that some need, since no recipe does without them."""
 
 
 class SizedModel(NamedTuple):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from netron_export.graph.desc import NodeDesc, has_weights, source_type, walk
 from netron_export.graph.scheme import Scheme
-from netron_export.toolkits.recipe import Excluded, Recipe, arguments_source, merged
+from netron_export.toolkits.recipe import Excluded, Recipe, arguments_source
 
 if TYPE_CHECKING:
     from netron_export.backends.base import Backend
@@ -168,10 +168,8 @@ class Toolkit:
     def without_telemetry(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def setting_source(self, change: Recipe, recipe: Recipe) -> str:
-        """Return the call with the arguments that a change touches, whole, so that they can replace the user's."""
-        whole = merged(recipe, change)
-        return f"{self.name}(..., {arguments_source({key: whole[key] for key in change if key in whole})})"
+    def setting_source(self, arguments: Recipe) -> str:
+        return f"{self.name}(..., {arguments_source(arguments)})"
 
     def exclusion_source(self, names: Sequence[str], models: Quantization) -> str:
         """Return the code of the argument that leaves these layers out."""

@@ -50,6 +50,12 @@ def merged(recipe: Recipe, change: Recipe) -> dict[str, Any]:
     return result
 
 
+def touched(recipe: Recipe, change: Recipe) -> Recipe:
+    """Return the arguments that a change touches, whole, so that they can replace those of the recipe."""
+    whole = merged(recipe, change)
+    return {key: whole[key] for key in change if key in whole}
+
+
 def source(value: Any) -> str:
     """Return a value as Python. A text, such as a layer's name, is a literal that cannot break out of its quotes."""
     if isinstance(value, Name):

@@ -112,6 +112,22 @@ class ReferenceRunner:
         return expected
 
 
+def fewest_harmful(
+    optimizations: Sequence[Optimization], db_without: Callable[[Collection[Optimization]], float | None]
+) -> list[Optimization]:
+    """Return the fewest optimizations without which a model gives what it gives without all."""
+    harmful = list(optimizations)
+    written, deployed = db_without(harmful), db_without(())
+    if written is None or deployed is None or not figures_part(written, deployed):
+        return []
+    for optimization in reversed(optimizations):
+        others = [other for other in harmful if other != optimization]
+        result = db_without(others) if others else deployed
+        if result is not None and not figures_part(written, result):
+            harmful = others
+    return harmful
+
+
 class OutputMeasurement:
     def __init__(
         self,
@@ -275,13 +291,4 @@ class OutputMeasurement:
         if self.deployed is None or not figures_part(self.written.db.value, self.deployed.db.value):
             return []
         progress.report("trying the runtime's settings")
-        harmful = list(self.candidate.optimizations)
-        written, deployed = self._db_without(harmful), self._db_without(())
-        if written is None or deployed is None or not figures_part(written, deployed):
-            return []
-        for optimization in reversed(self.candidate.optimizations):
-            others = [other for other in harmful if other != optimization]
-            result = self._db_without(others) if others else deployed
-            if result is not None and not figures_part(written, result):
-                harmful = others
-        return harmful
+        return fewest_harmful(self.candidate.optimizations, self._db_without)

@@ -9,29 +9,31 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from netron_export import backends
-from netron_export.accuracy.findings import Figures, Score, TrialResult
-from netron_export.accuracy.measure.outputs import CachedSample, ordered_program
+from netron_export.accuracy.findings import FINE_DB, Figures, Score, TrialResult
+from netron_export.accuracy.measure.outputs import CachedSample, fewest_harmful, ordered_program
 from netron_export.accuracy.metrics.evaluation import Evaluation
 from netron_export.accuracy.metrics.metric import Metric
 from netron_export.accuracy.metrics.outputs import Output
 from netron_export.accuracy.repair.source import weight_bytes
-from netron_export.backends.base import Alignable, Backend, Model, Optimization
+from netron_export.backends.base import Alignable, Backend, Model, Optimization, tensor_reader
 from netron_export.backends.network import Network
 from netron_export.errors import ExportError, first_line
 from netron_export.graph.desc import GraphDesc
 from netron_export.graph.dtypes import elements
 from netron_export.samples import Data
+from netron_export.samples.inputs import np
 from netron_export.support import output, progress
 from netron_export.toolkits.base import Setting, Toolkit
 from netron_export.toolkits.recipe import Recipe, merged
 
-_JUDGED_EVERY = 3
+_JUDGED_EVERY, _MOST_WATCHED = 3, 200
+_CLEARLY_LARGER = 1.15
 
 
 @contextmanager
@@ -69,7 +71,12 @@ class Plan(NamedTuple):
         return recipe
 
     def with_change(self, change: Setting) -> Plan:
-        return self._replace(changes=(*self.changes, change))
+        """Return it with one more change, and without those that this one undoes."""
+        plan = self._replace(changes=(*self.changes, change))
+        for earlier in self.changes:
+            shorter = plan._replace(changes=tuple(other for other in plan.changes if other is not earlier))
+            plan = shorter if shorter.recipe == plan.recipe else plan
+        return plan
 
 
 class Extent(NamedTuple):
@@ -79,6 +86,12 @@ class Extent(NamedTuple):
     parameters: int
     """Of the layers whose weights are no longer in f32."""
     statuses: tuple[str, ...] = ()
+    input_bits: int = 0
+    """Of the widest quantized input of a layer."""
+
+    def costs_more_than(self, other: Extent) -> bool:
+        """Return whether it is clearly larger, or has inputs that are too wide for the integer kernels."""
+        return self.bytes > _CLEARLY_LARGER * other.bytes or self.input_bits > max(other.input_bits, 8)
 
 
 def extent_of(network: Network) -> Extent:
@@ -88,7 +101,8 @@ def extent_of(network: Network) -> Extent:
         is_narrow = node.status and (node.status.weight_bits or node.status.is_unknown)
         count += sum(elements(port.shape) for port in ports if is_narrow or port.precision in ("f16", "bf16"))
     statuses = sorted(node.status.text for node in network.shown if node.status and node.has_weights)
-    return Extent(weight_bytes(network), count, tuple(statuses))
+    bits = max((node.status.activation_bits for node in network.shown if node.status), default=0)
+    return Extent(weight_bytes(network), count, tuple(statuses), bits)
 
 
 class Measured(NamedTuple):
@@ -97,6 +111,7 @@ class Measured(NamedTuple):
     figures: Figures
     score: Score
     written: Score
+    needs_runtime_settings: bool
 
 
 @dataclass(eq=False)
@@ -125,36 +140,90 @@ class Trial:
         setting = ", ".join([start, *changes] if self.plan.start.words or not changes else changes)
         figures, size = (self.measured.figures, self.extent.bytes) if self.measured else (None, None)
         remarks = [change.remark for change in self.plan.changes if change.remark]
-        return TrialResult(setting, self.code, figures, size, self.error, self.quantizes_less, remarks)
+        return TrialResult(
+            setting,
+            self.code,
+            figures,
+            size,
+            self.error,
+            self.quantizes_less,
+            remarks,
+            bool(self.measured and self.measured.needs_runtime_settings),
+        )
 
 
 class Runner:
     def __init__(self, reference: Backend, outputs: list[Output], metric: Metric, samples: list[CachedSample]) -> None:
         self.reference, self.outputs, self.metric, self.samples = reference, outputs, metric, samples
-        self.unseen = samples[_JUDGED_EVERY - 1 :: _JUDGED_EVERY] or samples[-1:]
-        """Those that a calibration does not get, unless there is only one."""
-        self.calibration = [sample for sample in samples if sample not in self.unseen] or samples
-        self.judged = self.unseen
+        self.hold_out(samples[_JUDGED_EVERY - 1 :: _JUDGED_EVERY] or samples[-1:])
         self.disabled: tuple[Optimization, ...] = ()
         """What the runtime is deployed without."""
 
-    def measure(self, candidate: Backend, samples: Sequence[CachedSample]) -> Measured:
-        ways: list[Evaluation] = []
-        for disabled in dict.fromkeys([self.disabled, tuple(candidate.optimizations)]):
-            evaluation = Evaluation(self.metric, self.outputs)
-            try:
-                program = ordered_program(self.reference, candidate, disabled)
-                for sample in samples:
-                    evaluation.add(sample.expected, program(sample.inputs))
-            except ExportError:
-                if not ways:
-                    raise
-                break
-            if evaluation.comparison.reshaped:
-                raise ExportError("an output has another shape")
-            ways.append(evaluation)
+    def hold_out(self, unseen: list[CachedSample]) -> None:
+        """Let these samples judge, and keep them from the calibration, unless there are no others."""
+        self.judged = unseen
+        self.calibration = [sample for sample in self.samples if sample not in unseen] or self.samples
+
+    def hold_out_the_mildest(self, network: Network) -> None:
+        """Let those samples judge whose absence narrows the tensors' ranges least.
+
+        A trial's model is then near the one that its code makes from all samples, and is not clipped where the user's
+        model is not.
+        """
+        nodes = [node for node in network.shown if node.readers and not node.is_constant]
+        tensors = [node.output for node in nodes if node.output.precision in ("f32", "f16")]
+        read = tensor_reader(self.reference, tensors[:: len(tensors) // _MOST_WATCHED + 1])
+        reaches = []
+        for sample in self.samples:
+            arrays = [*read(sample.inputs).values(), *sample.inputs.values()]
+            reaches.append([[-float(array.min(initial=0)), float(array.max(initial=0))] for array in arrays])
+        table = np.nan_to_num(reaches, posinf=0)
+        whole, kept = table.max(0), list(range(len(table)))
+        widths = np.maximum(whole.sum(1, keepdims=True), 1e-30)
+        for _ in self.judged[: len(table) - 1]:
+            lost = [np.square((whole - np.delete(table[kept], at, 0).max(0)) / widths).sum() for at in range(len(kept))]
+            del kept[int(np.argmin(lost))]
+        self.hold_out([sample for at, sample in enumerate(self.samples) if at not in kept] or self.samples)
+
+    def _evaluate(self, candidate: Backend, disabled: Collection[Optimization]) -> Evaluation:
+        evaluation = Evaluation(self.metric, self.outputs)
+        program = ordered_program(self.reference, candidate, disabled)
+        for sample in self.judged:
+            evaluation.add(sample.expected, program(sample.inputs))
+        if evaluation.comparison.reshaped:
+            raise ExportError("an output has another shape")
+        return evaluation
+
+    def measure(self, candidate: Backend) -> Measured:
+        ways = [self._evaluate(candidate, self.disabled)]
+        if len(self.disabled) < len(candidate.optimizations):
+            with suppress(ExportError):  # it runs only as it is deployed
+                ways.append(self._evaluate(candidate, candidate.optimizations))
         worse = max(ways, key=lambda way: way.scorer.score.loss)
-        return Measured(worse.figures, worse.scorer.score, ways[-1].scorer.score)
+        return Measured(worse.figures, worse.scorer.score, ways[-1].scorer.score, bool(self.disabled))
+
+    def obstacles_for(self, candidate: Backend) -> tuple[Optimization, ...]:
+        """Return the one shortcut without which a model runs, or else all."""
+        for optimization in candidate.optimizations:
+            with suppress(ExportError):
+                self._evaluate(candidate, [optimization])
+                return (optimization,)
+        return tuple(candidate.optimizations)
+
+    def disable_what_harms(self, *trials: Trial) -> None:
+        """Run these trials and all later ones without the shortcuts that ruin the last, if users can turn them off."""
+        candidate = backends.load(trials[-1].model, self.data)
+
+        def db_without(disabled: Collection[Optimization]) -> float | None:
+            with suppress(ExportError):
+                return min(self._evaluate(candidate, {*self.disabled, *disabled}).scorer.score.db, FINE_DB)
+            return None
+
+        harmful = fewest_harmful(candidate.optimizations, db_without)
+        if harmful and all(one.setting for one in harmful):
+            self.disabled = (*self.disabled, *harmful)
+            for trial in trials:
+                trial.measured = self.measure(backends.load(trial.model, self.data))
 
     def run(self, plan: Plan) -> Trial:
         """Return a trial with its figures, or with the error that ended it. What is run is the code that is printed."""
@@ -171,7 +240,7 @@ class Runner:
                 if isinstance(self.reference, Alignable):
                     self.reference.align_with(candidate)
                 trial.extent, trial.graph = extent_of(Network(candidate)), candidate.graph
-                trial.measured = self.measure(candidate, self.judged)
+                trial.measured = self.measure(candidate)
         except Exception as error:  # a quantizer may raise anything
             kind = "" if isinstance(error, ExportError) else f"{type(error).__name__}: "
             trial.model, trial.error = None, kind + first_line(error)

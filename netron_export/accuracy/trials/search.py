@@ -9,10 +9,10 @@ from netron_export.accuracy.findings import FINE_DB, figures_part
 from netron_export.accuracy.trials.runner import Extent, Plan, Runner, Trial
 from netron_export.backends.base import Model
 from netron_export.errors import ExportError
-from netron_export.toolkits.base import ANY_CAUSE, Fault, Quantization, Setting
+from netron_export.toolkits.base import ANY_CAUSE, NARROWED, Fault, Quantization, Setting
 
 _HELPS, _AS_GOOD, _LARGE_GAIN = 0.89, 1.02, 0.5  # of the loss: 0.5 dB, 0.1 dB and 3 dB
-_LAYERS_BELOW_DB = 30  # above it, layers in float would only buy accuracy with bytes
+_COSTLY_BELOW_DB = 30  # above it, float layers or more bits would only buy accuracy with bytes or time
 _MUCH_LESS = 0.5
 _MOST_LOOKS = 2
 
@@ -33,6 +33,10 @@ def settings_against(fault: Fault, plan: Plan, models: Quantization) -> Iterator
     for setting in plan.toolkit.settings(fault, plan.recipe, models):
         if plan.with_change(setting).recipe != plan.recipe:
             yield setting._replace(cause=fault.cause)
+
+
+def _loses_in_the_runtime(trial: Trial) -> bool:
+    return bool(trial.measured and figures_part(trial.measured.written.db, trial.measured.score.db))
 
 
 class Search:
@@ -62,6 +66,8 @@ class Search:
         return trial
 
     def _helps(self, trial: Trial | None, best: Trial, factor: float = _HELPS) -> bool:
+        if trial and self.extent and trial.extent.costs_more_than(best.extent):
+            return best.db < _COSTLY_BELOW_DB and trial.loss < _LARGE_GAIN * best.loss and self.is_allowed(trial)
         is_better = (
             trial and trial.measured and (trial.loss < factor * best.loss or self.is_done(trial) > self.is_done(best))
         )
@@ -79,14 +85,26 @@ class Search:
             yield from plan.toolkit.leaving_out(names, plan.recipe, models)
         yield from others
 
-    def _against_kernels(self, trial: Trial | None, best: Trial, models: Quantization) -> Trial | None:
-        """Return a trial that is better as written but worse as deployed, with the setting against saturation."""
-        if trial and trial.measured and trial.measured.written.loss < _HELPS * best.loss and not trial.quantizes_less:
-            written, deployed = trial.measured.written, trial.measured.score
-            if figures_part(written.db, deployed.db):
-                for setting in settings_against(Fault("saturation", [], models.layers), trial.plan, models):
-                    return self.run(trial.plan.with_change(setting))
-        return None
+    def against_kernels(self, trial: Trial, best: Trial, known: Diagnosed) -> Trial:
+        """Return a trial that is better as written, so mended that it is as good when it is deployed.
+
+        The quantizer's settings come first. Where they fail, what the runtime ruins would hide all that a recipe gains,
+        so its shortcut is turned off for the advice to a user's model.
+        """
+        is_better = trial.measured and trial.measured.written.loss < _HELPS * best.loss
+        if not is_better or not _loses_in_the_runtime(trial) or not self.is_allowed(trial):
+            return trial
+        models, tried = known.quantization, [trial]
+        narrowed = [fault for fault in known.faults if fault.mostly == NARROWED]
+        for fault in *narrowed, Fault("saturation", [], models.layers):
+            remedy = next(settings_against(fault, trial.plan, models), None)
+            if remedy and (mended := self.run(trial.plan.with_change(remedy))) and mended.measured:
+                if not _loses_in_the_runtime(mended):
+                    return min(trial, mended, key=lambda one: one.loss)
+                tried.append(mended)
+        if self.extent and all(one.model is not None for one in tried):
+            self.runner.disable_what_harms(*tried)
+        return min(tried, key=lambda one: one.loss)
 
     def _without_needless_changes(self, best: Trial) -> Trial:
         for change in best.plan.changes[:-1]:
@@ -104,14 +122,14 @@ class Search:
             try:
                 known, before = known or self.diagnose(best.model), best
                 proposals: Iterable[Setting] = self._proposals(
-                    known, best.plan, with_layers and best.db < _LAYERS_BELOW_DB
+                    known, best.plan, with_layers and best.db < _COSTLY_BELOW_DB
                 )
                 for setting in proposals:
                     if self.is_done(best) or self.trials_left <= (len(best.plan.changes) > 1):
                         break
-                    first = self.run(best.plan.with_change(setting))
-                    for trial in first, self._against_kernels(first, best, known.quantization):
-                        best = trial if trial and self._helps(trial, best) else best
+                    if trial := self.run(best.plan.with_change(setting)):
+                        trial = self.against_kernels(trial, best, known)
+                        best = trial if self._helps(trial, best) else best
                     self.keep_only(best)
                     if looks_left and best.loss < _LARGE_GAIN * before.loss:
                         break  # a large fault hides a small one

@@ -121,7 +121,7 @@ def trial_advice(analysis: Analysis) -> Iterator[str]:
         gain = f"{named_value(metric, best.figures.value.value)}{own}, and {size_text(best.bytes)}"
         yield f"Quantize again with {best.setting}. That was tried, and gives {gain}."
         yield from best.remarks
-        if trials.deployed_with:
+        if best.needs_runtime_settings:
             yield f"That figure needs {trials.deployed_with}."
     elif len(trials.results) > 1:
         yield f"None of the {len(trials.results)} recipes that were tried is better than your model."

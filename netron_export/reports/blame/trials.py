@@ -22,6 +22,7 @@ def trial_facts(trial: TrialResult, metric: str) -> dict[str, Any]:
         "output_db": figures and json_value("db", figures.db.value),
         "bytes": trial.bytes,
         "code": trial.code,
+        "needs_runtime_settings": trial.needs_runtime_settings,
         **({"error": trial.error} if trial.error else {}),
     }
 
@@ -34,9 +35,16 @@ def trials_part(trials: Trials, metric: str, own_bytes: int = 0) -> Part:
             rows.append(["failed", "", f"{setting}: {trial.error}"])
         else:
             remark = f" ({QUANTIZES_LESS})" if trial.quantizes_less else ""
+            remark += " *" * trial.needs_runtime_settings
             rows.append([estimate_text(metric, trial.figures.value), size_text(trial.bytes), setting + remark])
     if trials.own and rows:
-        rows.append([estimate_text(metric, trials.own.value), size_text(own_bytes), "your model"])
+        rows.append(
+            [
+                estimate_text(metric, trials.own.value),
+                size_text(own_bytes),
+                "your model" + " *" * bool(trials.deployed_with),
+            ]
+        )
     header = "output" if metric == "db" else metric, "weights", "setting"
-    remarks = [Text(f"All were run with {trials.deployed_with}.")] if trials.deployed_with else []
+    remarks = [Text(f"* Run with {trials.deployed_with}.")] if trials.deployed_with else []
     return Part(f"Trials, judged on {counted(trials.samples, 'sample')}", [Table(rows, header), *remarks])
