@@ -183,6 +183,8 @@ class TrialResult(NamedTuple):
     quantizes_less: bool
     remarks: list[str]
     needs_runtime_settings: bool
+    costs_more: bool
+    """It is clearly larger than the user's model, or slower."""
 
 
 class Trials(NamedTuple):

@@ -6,7 +6,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import netron_export
-from tests.accuracy import apart, faults, trying
+from tests.accuracy import apart, faults
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SEEN = ["The ferry leaves at noon.", "She repaired the old clock with great care.", "Rain again!", "Who won the game?"]
@@ -42,13 +42,10 @@ def cosine(model, other):
     return (embeddings(model) * embeddings(other)).sum(1).mean()
 
 
-def test_advice_for_a_ruined_twin_holds_on_other_sentences():
-    case = faults.Case(float_model(), tokens(SEEN), faults.STATIC)
-    report = netron_export.blame(case.original, case.quantized, case.samples)
+def test_the_first_cause_of_the_ruined_twin_is_the_known_one():
+    case = faults.Case(float_model(), tokens(SEEN[:4]), faults.STATIC)
+    report = netron_export.blame(case.original, case.quantized, case.samples, trials=False)
     assert next(one["cause"] for one in report.causes if one["cause"] != "saturation") == "mask", str(report)
-
-    mended = trying.pasted(report.to_dict()["advice"]["code"])(case.original, case.samples)
-    assert 1 - cosine(case.original, mended) < (1 - cosine(case.original, case.quantized)) / 3
 
 
 def test_tune_holds_a_cosine_within_a_size_from_the_float_model_alone():

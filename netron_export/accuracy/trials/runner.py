@@ -125,6 +125,7 @@ class Trial:
     extent: Extent = Extent(0, 0)  # noqa: RUF009 - it is immutable
     error: str = ""
     quantizes_less: bool = False
+    costs_more: bool = False
 
     @property
     def loss(self) -> float:
@@ -149,6 +150,7 @@ class Trial:
             self.quantizes_less,
             remarks,
             bool(self.measured and self.measured.needs_runtime_settings),
+            self.costs_more,
         )
 
 

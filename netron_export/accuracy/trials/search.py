@@ -62,6 +62,7 @@ class Search:
         trial = self.runner.run(plan)
         if self.extent and trial.measured:
             trial.quantizes_less = trial.extent.parameters < _MUCH_LESS * self.extent.parameters
+            trial.costs_more = trial.extent.costs_more_than(self.extent)
         self.trials.append(trial)
         return trial
 
