@@ -125,7 +125,8 @@ def trial_advice(analysis: Analysis) -> Iterator[str]:
             yield f"That figure needs {trials.deployed_with}."
         cheap = next((one for one in trials.results if not (one.costs_more or one.quantizes_less)), best)
         if cheap is not best and cheap.figures:
-            yield f"At your model's size and speed, {cheap.setting} gives {value_text(metric, cheap.figures.value.value)}."
+            figure = value_text(metric, cheap.figures.value.value)
+            yield f"At your model's size and speed, {cheap.setting} gives {figure}."
     elif len(trials.results) > 1:
         yield f"None of the {len(trials.results)} recipes that were tried is better than your model."
     if best and analysis.toolkit.name is None:
