@@ -24,7 +24,10 @@ COMMANDS = {
     "tune": "quantize a float model as well as can be found for a goal; exit 1 if that is not met",
 }
 
-_MODEL = "an OpenVINO IR (.xml), .onnx, .pt2 or .pte file, an export, a folder of models, or - for standard input"
+_MODEL = (
+    "an OpenVINO IR (.xml), .onnx, .pt2 or .pte file, an export, a folder of models, "
+    "hf://owner/repo[@revision][/path], or - for standard input"
+)
 _PICTURES = "to .html, to .xml for Netron, or to .svg"
 
 

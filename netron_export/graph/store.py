@@ -59,6 +59,8 @@ def in_file(precision: str, path: Path, offset: int, size: int) -> Data:
 class Store:
     """That of a source without numbers, such as an export. A reader that has them overrides it."""
 
+    kind = ""
+    """The framework of the model: ``OpenVINO``, ``ONNX`` or ``PyTorch``."""
     lacks = ""
     """Why the settings in a file of weights could not be read."""
 

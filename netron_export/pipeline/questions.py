@@ -16,6 +16,7 @@ from netron_export.reports.check.judge import Judge, coverage_of, judged, refuse
 from netron_export.reports.check.report import Check
 from netron_export.reports.check.rules import Rules
 from netron_export.reports.diff.findings import unread_settings
+from netron_export.reports.diff.kinds import differing_kinds
 from netron_export.reports.diff.older import with_narrow_floats
 from netron_export.reports.diff.report import Diff
 from netron_export.reports.folder import FolderCheck, FolderDiff, FolderSummary
@@ -29,7 +30,7 @@ def summary_of(source: Any, example_input: Any = None) -> Summary:
 
 def check_of(source: Any, rules: Rules, example_input: Any = None) -> Check:
     def judge(model: Any) -> Judge:
-        graph = readers.read(model, example_input)
+        graph = readers.read(model, example_input, with_weights=True)
         return judged(graph, analysed(graph), rules)
 
     models = with_all_models(models_of(source))
@@ -46,7 +47,7 @@ def diff_of(
     before: Any, after: Any, only_quantization: bool, example_input: Any = None, in_turns: bool = False
 ) -> Diff:
     def side(source: Any) -> tuple[GraphDesc, GraphDesc, list[Fault]]:
-        graph = readers.read(source, example_input)
+        graph = readers.read(source, example_input, with_weights=True)
         faults = faults_of(graph)
         if graph.store:  # that has opened the external data, which may hold more settings
             note_settings(graph, graph.store.numbers_of)
@@ -56,10 +57,11 @@ def diff_of(
 
     def compared(*sources: Any) -> Diff:
         (old_read, first, old_faults), (new_read, second, new_faults) = map(side, sources)
-        gaps = unread_settings(old_read, second, only_quantization) + unread_settings(
-            new_read, first, only_quantization
-        )
-        return Diff(first, second, only_quantization, in_turns, (old_faults, new_faults), gaps)
+        kinds, gaps = differing_kinds(old_read, new_read), []
+        if not kinds:
+            gaps += unread_settings(old_read, second, only_quantization)
+            gaps += unread_settings(new_read, first, only_quantization)
+        return Diff(first, second, only_quantization, in_turns, (old_faults, new_faults), gaps, kinds)
 
     old, new = with_all_models(models_of(before)), with_all_models(models_of(after))
     if pair_by_name(old, new):

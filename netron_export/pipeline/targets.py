@@ -15,8 +15,9 @@ from typing import Any
 from netron_export import writers
 from netron_export.backends import side_file_for
 from netron_export.errors import ExportError
+from netron_export.readers import hub
 from netron_export.readers.files import SUFFIXES, method_file
-from netron_export.readers.folders import kind_of_file, models_of
+from netron_export.readers.folders import file_on_hub, kind_of_file, models_of
 from netron_export.support import output
 
 _HEAD_BYTES = 1 << 20  # a page has its styles before its mark
@@ -39,7 +40,10 @@ def files_read(*sources: Any, data: Any = None) -> list[Path]:
     files = []
     for source in sources:
         for model in models_of(source).values():
-            if isinstance(model, str | os.PathLike):
+            if address := hub.address_of(model):
+                if cached := hub.cached(file_on_hub(address) or address):
+                    files.append(cached)
+            elif isinstance(model, str | os.PathLike):
                 files.append(method_file(Path(model)))
     for samples in data.values() if isinstance(data, dict) else [data]:
         if isinstance(samples, str | os.PathLike):

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc
-from netron_export.readers import files, folders, user_graph
+from netron_export.readers import files, folders, hub, user_graph
 from netron_export.support import plugins
 
 
@@ -39,7 +38,8 @@ def _from_plugin(source: object) -> GraphDesc | None:
     return None
 
 
-def read(source: Any, example_input: Any = None) -> GraphDesc:
+def read(source: Any, example_input: Any = None, with_weights: bool = False) -> GraphDesc:
+    """Return the graph of any source. Of one on the hub, the files of its weights are read only ``with_weights``."""
     if isinstance(source, GraphDesc):
         return user_graph.read(source)
     if isinstance(source, folders.Models):
@@ -47,7 +47,10 @@ def read(source: Any, example_input: Any = None) -> GraphDesc:
     if isinstance(source, str | os.PathLike):
         if not os.fspath(source) or "\0" in os.fspath(source):
             raise ExportError(f"{os.fspath(source)!r} is not a path. Name a model's file or folder.")
-        path = folders.model_file(Path(source))
+        source = folders.one_model(source)
+        path = folders.model_file(source, with_weights)
+        if address := hub.address_of(source):
+            return files.read(path, str(address), with_weights)
         is_ours = files.method_file(path).suffix.lower() in files.SUFFIXES or str(path) == "-"
         return (None if is_ours else _from_plugin(path)) or files.read(path)
     if reader := framework_reader(source):

@@ -78,9 +78,10 @@ def _read_xml(stream: IO[bytes], path: Path | None) -> GraphDesc:
     return netron_file.read(first[0])
 
 
-def read(path: Path) -> GraphDesc:
+def read(path: Path, name: str = "", with_bin: bool = True) -> GraphDesc:
+    """``name`` is what errors call a file in a cache. Without ``with_bin``, what else is cached changes nothing."""
     suffix = path.suffix.lower()
-    label = "standard input" if str(path) == "-" else str(path)
+    label = "standard input" if str(path) == "-" else name or str(path)
     try:
         if str(path) == "-":
             if sys.stdin is None:
@@ -94,7 +95,7 @@ def read(path: Path) -> GraphDesc:
             if suffix in _UNSUPPORTED:
                 raise ExportError(_UNSUPPORTED[suffix])
             if (reader := SUFFIXES.get(suffix)) is None:
-                return _read_xml(file, path)
+                return _read_xml(file, path if with_bin else Path(label))
             _refuse_stand_in(file.read(4096))
         graph: GraphDesc = import_module(f"{__package__}.{reader}").read_file(path)
         return graph

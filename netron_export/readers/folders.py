@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from netron_export.errors import ExportError, NoMatchError
+from netron_export.readers import hub
 from netron_export.readers.files import SUFFIXES, method_file
 from netron_export.support.text import first_few
 
@@ -18,6 +20,7 @@ _PLACES = "*", "*/*", "*/*/*"
 _LISTED = 12
 _QUANTIZED_MARK = "_quantized"
 EXPORT_MARK = ".netron"
+_TOKENIZER = r"openvino_(de)?tokenizer"
 # Transformers and Diffusers keep these beside an IR.
 _OTHERS_BIN = re.compile(r"pytorch_|training_args|adapter_model|optimizer|scheduler|openvino_(de)?tokenizer")
 _ZIP_OR_PICKLE = b"PK\x03\x04", b"\x80\x02\x8a\x0a"
@@ -34,7 +37,7 @@ class Models(Mapping[str, T]):
     title: str
     by_name: Mapping[str, T]
     is_several: bool = True
-    folder: Path | None = None
+    folder: Path | hub.Address | None = None
 
     def __getitem__(self, name: str) -> T:
         return self.by_name[name]
@@ -64,7 +67,7 @@ class Models(Mapping[str, T]):
     def refusal(self, fix: str) -> ExportError:
         labels = []
         for name, source in self.items():
-            labels.append(str(source) if isinstance(source, Path) else name)
+            labels.append(str(source) if isinstance(source, Path) or hub.address_of(source) else name)
         listed = ", ".join(first_few(labels, _LISTED))
         return ExportError(f"{self.title} has {len(self)} models. {fix}: {listed}")
 
@@ -91,16 +94,49 @@ def kind_of_file(path: Path) -> str | None:
     is_meant_as_ir = path.stem.startswith("openvino_") or path.with_suffix(".bin").is_file()
     if not (is_meant_as_ir or re.search(rb"<net[\s>]|^version https://git-lfs", head)):
         return None
-    return "tokenizer" if re.fullmatch(r"openvino_(de)?tokenizer", path.stem) else "model"
+    return "tokenizer" if re.fullmatch(_TOKENIZER, path.stem) else "model"
 
 
-def _files(folder: Path) -> list[Path]:
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") for part in name.split("/"))
+
+
+def _source_in(folder: Path | hub.Address, name: str) -> Path | str:
+    return folder / name if isinstance(folder, Path) else str(folder.at(posixpath.join(folder.path, name)))
+
+
+def _kinds_on_hub(folder: hub.Address) -> dict[str, str | None]:
+    """Return the kind of each file by its path in the folder. Only an ``.xml`` without a ``.bin`` is fetched."""
+    kinds: dict[str, str | None] = dict.fromkeys(name for name in hub.files_below(folder) if not _is_hidden(name))
+    for name in kinds:
+        stem, suffix = posixpath.splitext(name)
+        if re.fullmatch(_TOKENIZER, posixpath.basename(stem)) and suffix == ".xml":
+            kinds[name] = "tokenizer"
+        elif suffix.lower() == ".xml" and f"{stem}.bin" not in kinds:
+            kinds[name] = kind_of_file(model_file(_source_in(folder, name), with_weights=False))
+        elif suffix.lower() in SUFFIXES:
+            kinds[name] = "model"
+    return kinds
+
+
+def _levels(folder: Path | hub.Address) -> Iterator[dict[str, str | None]]:
+    """Yield the files of each of the top levels, with their kinds."""
+    if isinstance(folder, Path):
+        for place in _PLACES:
+            names = [path.relative_to(folder).as_posix() for path in sorted(folder.glob(place))]
+            yield {name: kind_of_file(folder / name) for name in names if not _is_hidden(name)}
+    else:
+        kinds = _kinds_on_hub(folder)
+        for depth in range(len(_PLACES)):
+            yield {name: kind for name, kind in kinds.items() if name.count("/") == depth}
+
+
+def _files(folder: Path | hub.Address) -> list[str]:
     """A model that is alone nearest the top is what the folder is about. Exports count only where there is no model."""
-    by_kind: dict[str | None, list[Path]] = {}
-    for place in _PLACES:
-        for path in sorted(folder.glob(place)):
-            if not any(part.startswith(".") for part in path.relative_to(folder).parts):
-                by_kind.setdefault(kind_of_file(path), []).append(path)
+    by_kind: dict[str | None, list[str]] = {}
+    for level in _levels(folder):
+        for name, kind in level.items():
+            by_kind.setdefault(kind, []).append(name)
         if len(by_kind.get("model", ())) == 1:
             break
     return by_kind.get("model") or by_kind.get("export") or by_kind.get("tokenizer", [])
@@ -110,11 +146,13 @@ def is_folder(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and str(source) != "-" and os.path.isdir(source)
 
 
-def _methods_in(source: object) -> dict[str, Path]:
+def _methods_in(source: object) -> dict[str, Any]:
     """Return the methods of a ``.pte`` file that has several. Each is a model, as in a folder."""
     if not isinstance(source, str | os.PathLike):
         return {}
-    path = Path(source)
+    path, address = Path(source), hub.address_of(source)
+    if address and address.path.lower().endswith(".pte"):
+        return {name: f"{address}/{name}" for name in _methods_in(hub.fetch(address))}
     if path.suffix.lower() != ".pte" or not os.path.isfile(path):
         return {}
     from netron_export.readers.executorch.method import method_names
@@ -126,7 +164,7 @@ def _methods_in(source: object) -> dict[str, Path]:
     return {name: path / name for name in names} if len(names) > 1 else {}
 
 
-def models_in(folder: Path) -> Models[Path]:
+def models_in(folder: Path | hub.Address) -> Models[Any]:
     try:
         files = _files(folder)
     except OSError as error:
@@ -136,19 +174,28 @@ def models_in(folder: Path) -> Models[Path]:
     return _named_models(folder, files)
 
 
-def _named_models(folder: Path, files: list[Path]) -> Models[Path]:
+def _named_models(folder: Path | hub.Address, files: list[str]) -> Models[Any]:
     """Return the models by their paths in the folder, without the suffix unless that alone tells two apart."""
-    names = [file.relative_to(folder).with_suffix("").as_posix().removesuffix(EXPORT_MARK) for file in files]
+    names = [posixpath.splitext(file)[0].removesuffix(EXPORT_MARK) for file in files]
     uses = Counter(names)
     named = {}
     for name, file in zip(names, files, strict=True):
-        label = name + file.suffix if uses[name] > 1 else name
-        methods = _methods_in(file)
+        label = name + posixpath.splitext(file)[1] if uses[name] > 1 else name
+        methods = _methods_in(_source_in(folder, file))
         for method, path in methods.items():
             named[f"{label}/{method}"] = path
         if not methods:
-            named[label] = file
-    return Models(folder.resolve().name, named, is_several=len(named) > 1, folder=folder)
+            named[label] = _source_in(folder, file)
+    title = folder.resolve().name if isinstance(folder, Path) else folder.name
+    return Models(title, named, is_several=len(named) > 1, folder=folder)
+
+
+def file_on_hub(address: hub.Address) -> hub.Address | None:
+    """Return the file that an address names, itself or by one of its methods. Anything else is a folder."""
+    parent = posixpath.dirname(address.path)
+    if parent.lower().endswith(".pte"):
+        return address.at(parent)
+    return address if posixpath.splitext(address.path)[1].lower() in SUFFIXES else None
 
 
 def models_of(source: Any) -> Models[Any]:
@@ -158,7 +205,12 @@ def models_of(source: Any) -> Models[Any]:
     if is_folder(source):
         return models_in(Path(source))
     title = ""
-    if isinstance(source, str | os.PathLike) and str(source) != "-":
+    if address := hub.address_of(source):
+        if not file_on_hub(address):
+            return models_in(address)
+        source, path = str(address), Path(address.repo, address.path)
+        title = path.parent.name if path.stem == "openvino_model" else path.stem
+    elif isinstance(source, str | os.PathLike) and str(source) != "-":
         path = Path(source).absolute()
         title = path.parent.name if path.stem == "openvino_model" else path.stem  # Optimum's name for every model
     if methods := _methods_in(source):
@@ -175,6 +227,8 @@ def pair_by_name(first: Models[Any], second: Models[Any]) -> bool:
 
 
 def _is_same_file(first: Path, second: Path) -> bool:
+    if hub.address_of(first) or hub.address_of(second):
+        return first == second
     return os.path.samefile(method_file(first), method_file(second))
 
 
@@ -192,14 +246,24 @@ def quantized_twins(plain: Models[Path], rounded: Models[Path]) -> dict[str, str
     return twins
 
 
-def model_file(path: Path) -> Path:
-    """Return the path itself, or for a folder the one model in it."""
-    if not is_folder(path):
-        return path
-    models = models_in(path)
+def one_model(source: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """Return the source itself, or for a folder the one model in it."""
+    address = hub.address_of(source)
+    if file_on_hub(address) if address else not is_folder(source):
+        return source
+    models: Models[Path | str] = models_in(address or Path(source))
     if models.is_several:
         raise models.refusal("Pass one of them")
     return models.first
+
+
+def model_file(source: str | os.PathLike[str], with_weights: bool = True) -> Path:
+    """Return the file of a source's one model. One on the hub is fetched, with or without the files of its weights."""
+    model = one_model(source)
+    if (address := hub.address_of(model)) and (file := file_on_hub(address)):
+        path = hub.fetch(file, with_weights)
+        return path if file == address else path / address.name
+    return Path(model)
 
 
 class LeftOut(NamedTuple):
@@ -251,11 +315,27 @@ def _trouble(path: Path) -> str | None:
     return None
 
 
+def _left_out_on_hub(models: Models[Any], folder: hub.Address) -> LeftOut:
+    left_out, kinds = LeftOut([], []), _kinds_on_hub(folder)
+    taken = {str(file_on_hub(address)) for address in map(hub.address_of, models.values()) if address}
+    wanted = {"model", *(kind for name, kind in kinds.items() if _source_in(folder, name) in taken)}
+    for name, kind in kinds.items():
+        source = str(_source_in(folder, name))
+        is_of_an_ir = re.fullmatch(r"openvino_.*\.bin", posixpath.basename(name)) and not _OTHERS_BIN.search(name)
+        if is_of_an_ir and f"{name.removesuffix('.bin')}.xml" not in kinds:
+            left_out.troubles.append(f"{source}: these weights have no .xml. Pass the models themselves.")
+        elif kind in wanted and source not in taken:
+            left_out.models.append(source)
+    return left_out
+
+
 def left_out_of(models: Models[Any]) -> LeftOut:
     """Return what a folder holds besides these models. It looks at the whole tree, which only a report is worth."""
     left_out = LeftOut([], [])
     if models.folder is None:
         return left_out
+    if isinstance(models.folder, hub.Address):
+        return _left_out_on_hub(models, models.folder)
     taken = {os.path.realpath(method_file(path)) for path in models.values()}
     kinds = "model", kind_of_file(method_file(models.first))
     for path in _files_below(models.folder, left_out.troubles):
@@ -278,5 +358,10 @@ def with_all_models(models: Models[Any]) -> Models[Any]:
         raise ExportError(left_out.troubles[0])
     if models.folder is None or not left_out.models:
         return models
-    taken = dict.fromkeys(map(method_file, models.values()))
-    return _named_models(models.folder, [*taken, *map(Path, left_out.models)])
+    files = []
+    for source in [*models.values(), *left_out.models]:
+        if isinstance(models.folder, Path):
+            files.append(method_file(Path(source)).relative_to(models.folder).as_posix())
+        elif (address := hub.address_of(source)) and (file := file_on_hub(address)):
+            files.append(file.path.removeprefix(f"{models.folder.path}/"))
+    return _named_models(models.folder, list(dict.fromkeys(files)))

@@ -156,6 +156,6 @@ class FolderDiff(_ByModel, Diff):
     def __repr__(self) -> str:
         texts = dict(self._remarks)
         for name, report in self.models.items():
-            if report:
+            if report or report._kinds:
                 texts[name] = repr(report)[1:-1]
         return short_repr([f"{name}: {text}" for name, text in texts.items()] or [NO_DIFFERENCE])

@@ -47,6 +47,8 @@ def _size(tensor: TensorProto) -> int:
 
 
 class Tensors(Store):
+    kind = "ONNX"
+
     def __init__(self, tensors: dict[int, TensorProto], path: Path | None) -> None:
         """``tensors`` are by the ids of their Consts. ``path`` is the model's file."""
         self._tensors, self._path = tensors, path

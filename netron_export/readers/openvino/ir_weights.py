@@ -26,6 +26,8 @@ _ALIGNMENT = 64
 class Bin(Store):
     """Where the constants of one IR lie in its ``.bin``."""
 
+    kind = "OpenVINO"
+
     def __init__(self) -> None:
         self._end = 0
         self._small: list[tuple[NodeDesc, int]] = []

@@ -125,6 +125,8 @@ def _read_model(model: Any, depth: int) -> tuple[GraphDesc, dict[str, NodeDesc]]
 
 
 class _Constants(Store):
+    kind = "OpenVINO"
+
     def data_of(self, constant: NodeDesc) -> Data | None:
         if constant.source.get_type_name() != "Constant":  # a compiled model keeps no numbers
             return None

@@ -26,6 +26,8 @@ def with_store(graph: GraphDesc, store: Store) -> GraphDesc:
 class Held(Store):
     """Tensors in memory, by the names of their Consts."""
 
+    kind = "PyTorch"
+
     def __init__(self, tensors: Mapping[Any, Any]) -> None:
         self._tensors = tensors
 
@@ -56,6 +58,8 @@ class Place(NamedTuple):
 
 class Archived(Store):
     """The plain tensors of a ``.pt2`` file, by the names of their Consts."""
+
+    kind = "PyTorch"
 
     def __init__(self, path: Path, places: Mapping[str, Place]) -> None:
         self._path, self._places = path, places

@@ -110,6 +110,7 @@ class Comparison:
         self.untold_settings = 0
         self.untold_bits = 0  # layers of which only one side tells how many bits their weights use
         self.is_of_layers_alone = False  # only the layers with weights were compared
+        self.kinds: tuple[str, ...] = ()  # the two frameworks, where they differ
         self.bodies: dict[int, dict[str, Comparison]] = {}
         self.options: list[Change] = []
         self._old_origins: dict[int, set[Source]] = {}

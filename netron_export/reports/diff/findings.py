@@ -96,7 +96,10 @@ def not_compared(comparison: Comparison) -> list[str]:
     if comparison.version == FORMAT_VERSION and comparison.untold_bits:
         layers = counted(comparison.untold_bits, "layer")
         gaps.append(f"whether the weights of {layers} use 7 or 8 bits, which only one side tells. Pass both models.")
-    if comparison.is_of_layers_alone:
+    if comparison.kinds:
+        first, second = comparison.kinds
+        gaps.append(f"operations, their attributes and their wiring, which {first} and {second} spell in other ways.")
+    elif comparison.is_of_layers_alone:
         gaps.append("operations without weights, which lowering rewrites.")
     return gaps
 

@@ -7,7 +7,7 @@ so only they are paired: by module, or in a file that has none by their size and
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass
 
 from netron_export import ops
@@ -166,16 +166,17 @@ def _mark_hidden(comparison: Comparison, before: GraphDesc, after: GraphDesc) ->
         comparison.removed = []
 
 
-def _operators(graph: GraphDesc) -> list[str]:
+def operators(graph: GraphDesc) -> list[str]:
     return sorted(source_type(node) for node in walk(graph))
 
 
 def is_across_lowering(before: GraphDesc, after: GraphDesc) -> bool:
     """Two programs that were lowered alike can be compared operation by operation, which tells more."""
-    return (is_lowered(before) or is_lowered(after)) and _operators(before) != _operators(after)
+    return (is_lowered(before) or is_lowered(after)) and operators(before) != operators(after)
 
 
-def compare_statuses(before: GraphDesc, after: GraphDesc) -> Comparison:
+def compare_statuses(before: GraphDesc, after: GraphDesc, compared: Container[str] = _KEPT_BY_LOWERING) -> Comparison:
+    """Pair the layers with weights, and list the changes whose names are in ``compared``."""
     old, new = _layers_of(before), _layers_of(after)
     forth = _paired(old, new)
     old_graph = _flat_graph(before, old, {at: new[twin] for at, twin in forth.items()})
@@ -185,7 +186,7 @@ def compare_statuses(before: GraphDesc, after: GraphDesc) -> Comparison:
     comparison.forth, comparison.is_of_layers_alone = forth, True
     for at, twin in sorted(forth.items()):
         pair = Pair(old_graph.nodes[at], new_graph.nodes[twin], version)
-        if changes := [change for change in pair.own_changes({}, {}) if change.what in _KEPT_BY_LOWERING]:
+        if changes := [change for change in pair.own_changes({}, {}) if change.what in compared]:
             comparison.changed[twin] = changes
     _settle_unpaired(comparison, old, new)
     _mark_hidden(comparison, before, after)

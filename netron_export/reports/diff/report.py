@@ -32,6 +32,7 @@ from netron_export.reports.diff.findings import (
     option_entries,
 )
 from netron_export.reports.diff.kernels import compare, is_compiled
+from netron_export.reports.diff.kinds import compare_kinds
 from netron_export.reports.diff.lowered import compare_statuses, is_across_lowering
 from netron_export.reports.diff.picture import marked_graph
 from netron_export.reports.diff.times import Times, times_of
@@ -60,6 +61,8 @@ class Diff(Report):
     (True, [], [{'what': 'quantization', 'before': 'float', 'after': 'W8A8'}])
     """
 
+    _kinds: tuple[str, ...] = ()  # the two frameworks, where they differ
+
     def __init__(
         self,
         before: GraphDesc,
@@ -68,9 +71,13 @@ class Diff(Report):
         in_turns: bool = False,
         faults: tuple[Sequence[Fault], Sequence[Fault]] = ((), ()),
         gaps: Sequence[Gap] = (),
+        kinds: tuple[str, ...] = (),
     ) -> None:
-        self._faults, self._gaps = faults, gaps
-        if only_quantization and is_across_lowering(before, after):
+        self._faults, self._gaps, self._only_quantization = faults, gaps, only_quantization
+        self._kinds = kinds
+        if kinds:
+            self._comparison = compare_kinds(before, after, kinds)
+        elif only_quantization and is_across_lowering(before, after):
             self._comparison = compare_statuses(before, after)
         else:
             self._comparison = compare(before, after)
@@ -124,6 +131,8 @@ class Diff(Report):
     def to_dict(self) -> dict[str, Any]:
         """Return what ``to_json`` prints."""
         facts = self._time_facts() | {"added": self.added, "removed": self.removed, "changed": self.changed}
+        if self._kinds:
+            facts["kinds"] = list(self._kinds)
         if gaps := self._not_compared():
             facts["not_compared"] = gaps
         return facts
@@ -153,10 +162,16 @@ class Diff(Report):
         return {kind: kinds[kind] for kind in KINDS if kind in kinds}
 
     def _headline(self) -> str:
+        if not self._kinds:
+            return self._verdict()
+        compared = "statuses" if self._only_quantization else "statuses and interface"
+        return f"{self._verdict()} ({' against '.join(self._kinds)}: {compared} alone)"
+
+    def _verdict(self) -> str:
         if counts := [f"{count:,} {kind}" for kind, count in self._counts().items()]:
             return f"{'Kernels' if self._times else 'Layers'}: {', '.join(counts)}"
         if any(self._faults):
-            return "The same layers, but with unusable numbers"
+            return "Unusable numbers" if self._kinds else "The same layers, but with unusable numbers"
         if self._comparison.is_of_layers_alone:
             return f"No difference in the status of {counted(len(self._comparison.forth), 'layer')} with weights"
         if self:
