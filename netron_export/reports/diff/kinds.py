@@ -28,7 +28,7 @@ _ONNX_OPERATORS = frozenset(
     "Conv ConvTranspose Gemm Mul Sub Div Cast GlobalAveragePool LayerNormalization QuantizeLinear DequantizeLinear "
     "DynamicQuantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger".split()
 )
-_OF_A_STATUS = frozenset({notes.STATUS, notes.ACTIVATION_BITS, notes.INPUT_RANGE, notes.NUMBER_FORMAT})
+_OF_A_STATUS = frozenset({notes.STATUS, notes.ACTIVATION_BITS, notes.NUMBER_FORMAT})
 
 
 def _spelled_kind(graph: GraphDesc) -> str:
@@ -36,7 +36,8 @@ def _spelled_kind(graph: GraphDesc) -> str:
     kinds = set()
     for node in walk(graph):
         spelled = source_type(node)
-        is_traced_call = "metatype" in node.attrs and spelled.islower() and node.node_type not in ops.NOT_OPERATIONS
+        is_traced = "metatype" in node.attrs or notes.MODULE in node.notes
+        is_traced_call = is_traced and spelled.islower() and node.node_type not in ops.NOT_OPERATIONS
         if spelled.startswith("aten.") or is_traced_call:
             kinds.add(PYTORCH)
         elif spelled in _ONNX_OPERATORS or notes.OPSET in node.notes:
@@ -112,7 +113,8 @@ def _end_changes(old: _End, new: _End, kinds: tuple[str, ...]) -> Iterator[Chang
     if are_files and old.names and new.names and not set(old.names) & set(new.names):
         yield Change("tensor name", ", ".join(old.names), ", ".join(new.names))
     was, now = old.port.precision, new.port.precision
-    is_rough = "metatype" in old.node.attrs or "metatype" in new.node.attrs  # NNCF tells only floats from integers
+    # NNCF tells only floats from integers.
+    is_rough = any("metatype" in end.node.attrs or source_type(end.node).startswith("nncf_") for end in (old, new))
     if was != now and UNKNOWN not in (was, now) and not (is_rough and ("f" in was) == ("f" in now)):
         yield Change("element type", was, now)
     if _shapes_differ(old.port, new.port, are_files and new.node.node_type == ops.INPUT):

@@ -107,3 +107,8 @@ def test_another_status_is_a_difference(models, tmp_path):
         [{"what": "quantization", "before": "float", "after": "W8A8"}]
     ] * 4
     assert not diff(quantized, ov.Core().read_model(quantized.SerializeToString(), b""))
+
+
+def test_a_dynamically_quantized_model_equals_its_conversion(tmp_path):
+    quantized = onnx_zoo.dynamic(onnx_zoo.mlp(), tmp_path)
+    assert not diff(quantized, ov.Core().read_model(quantized.SerializeToString(), b""))
