@@ -255,23 +255,25 @@ def blame(
     metric: str | Callable[[Any, Any], float] = "db",
     fallback: Any = None,
     trials: bool = True,
+    runtime: str | None = None,
 ) -> Blame:
     """Run a float model and its quantized twin on samples, and find the layers that cost the accuracy.
 
-    The models are OpenVINO, ONNX or PyTorch models, or their files. A PyTorch twin is from ``convert_pt2e`` or from
-    torchao's ``quantize_``. ``data`` is an ``nncf.Dataset``, a ``CalibrationDataReader``, any iterable of what the
-    model takes, or the path of an ``.npz``, an ``.npy`` or a folder of them. It needs no labels, and changes neither
-    model.
+    The models are OpenVINO, ONNX or PyTorch models or files, of any two kinds. A PyTorch twin is from ``convert_pt2e``
+    or from torchao's ``quantize_``. ``data`` is an ``nncf.Dataset``, a ``CalibrationDataReader``, any iterable of what
+    the model takes, or the path of an ``.npz``, an ``.npy`` or a folder of them. It needs no labels, and changes
+    neither model.
 
     :param metric: ``db``, ``kl``, ``top1``, ``cosine``, or a function of both models' lists of outputs for one sample.
     :param fallback: a third twin, such as the INT8 model, from which repaired layers are taken.
     :param trials: run the real quantizer with the settings that the causes propose, when the report is first read.
+    :param runtime: ``openvino`` runs an ONNX model there, as the second model.
 
     >>> type(blame("model.xml", "model_int8.xml", "samples.npz").repaired()).__name__
     'Model'
     """
     with progress.shown():
-        report = blame_of(original, quantized, data, metric, fallback)
+        report = blame_of(original, quantized, data, metric, fallback, runtime)
         refuse_strangers(report)
     if not trials:
         without_trials(report, "trials is False")

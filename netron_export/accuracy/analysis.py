@@ -12,9 +12,13 @@ from typing import TypeVar
 from netron_export import backends
 from netron_export.accuracy.causes import Diagnosis, diagnose
 from netron_export.accuracy.causes.evidence import CauseTest, Evidence
+from netron_export.accuracy.conversion.interface import adapted
+from netron_export.accuracy.conversion.parting import SAME_DB, conversion_of
+from netron_export.accuracy.conversion.values import paired_by_value
 from netron_export.accuracy.findings import (
     FLOAT,
     Cause,
+    Conversion,
     Deployed,
     Figure,
     LayerResult,
@@ -51,20 +55,20 @@ from netron_export.toolkits.recipe import Recipe, merged, touched
 _UNRELATED_DB = -1.0
 _DIAGNOSED_SAMPLES = 16
 _RELATED_DB, _MOST_LONE = 3.0, 0.25
+_ONE_KIND = "layers move only between models of one kind"
 _Result = TypeVar("_Result")
 _PASS_CHECKPOINT = "Pass the checkpoint that was quantized; after training with quantizers, its weights from then."
 
 
-def _loaded(source: object, data: Data, which: str) -> Backend:
+def _loaded(source: object, data: Data, which: str, runtime: str | None = None) -> Backend:
     try:
-        return backends.load(source, data)
+        return backends.load(source, data, runtime)
     except ExportError as error:
         raise ExportError(re.sub("^the model ", f"the {which} model ", str(error))) from error
 
 
-def _aligned(source: object, candidate: Backend, data: Data) -> Backend:
-    """Return a reference or a fallback, loaded and ready to be paired with the candidate."""
-    backend = _loaded(source, data, "first")
+def _aligned(backend: Backend, candidate: Backend) -> Backend:
+    """Return a reference or a fallback, ready to be paired with the candidate."""
     if backend.runtime != candidate.runtime:
         raise NotTwinsError(f"one runs in {backend.runtime}, and the other in {candidate.runtime}")
     if isinstance(backend, Alignable):
@@ -94,7 +98,13 @@ class Analysis:
     """The outputs are measured at once. The layers, the causes and the repair follow on demand."""
 
     def __init__(
-        self, original: object, quantized: object, data: object, metric: object, fallback: object = None
+        self,
+        original: object,
+        quantized: object,
+        data: object,
+        metric: object,
+        fallback: object = None,
+        runtime: str | None = None,
     ) -> None:
         if original is quantized and hasattr(original, "named_modules"):
             raise ExportError(
@@ -102,10 +112,15 @@ class Analysis:
             )
         progress.report("reading")
         chosen, given = metric_of(metric), Data(data)
-        self.candidate = _loaded(quantized, given, "second")
-        self.reference = _aligned(original, self.candidate, given)
+        self.candidate = _loaded(quantized, given, "second", runtime)
+        self.reference = _loaded(original, given, "first")
+        self.kinds_differ = self.reference.runtime != self.candidate.runtime
+        if not self.kinds_differ:
+            _aligned(self.reference, self.candidate)
+        elif fallback is not None:
+            raise ExportError(f"a fallback serves a repair, and {_ONE_KIND}. Pass three models of one kind.")
         try:
-            self._fallback = None if fallback is None else _aligned(fallback, self.candidate, given)
+            self._fallback = None if fallback is None else _aligned(_loaded(fallback, given, "first"), self.candidate)
         except ExportError as error:
             raise ExportError(f"with the fallback as the first model: {error}") from error
         self.is_by_size = fallback is not None
@@ -123,7 +138,14 @@ class Analysis:
         self._reference_network = network = self._attempt("the float model's graph", lambda: Network(self.reference))
         outputs = self._attempt("the outputs' parts", lambda: readable_outputs(network, first)) if network else None
         vocabulary = _vocabulary(network) if network else 0
-        measured = self.measured = OutputMeasurement(self.reference, self.candidate, outputs, chosen, vocabulary, first)
+        runners: tuple[Backend, Backend] = self.reference, self.candidate
+        self.lone_outputs: list[str] = []
+        """Those that only one of two kinds of model has."""
+        if self.kinds_differ:
+            runners = pair = adapted(self.reference, self.candidate, first)
+            outputs = outputs and [outputs[at] for at in pair[0].kept]
+            self.lone_outputs = [name for one in pair for name in one.dropped]
+        measured = self.measured = OutputMeasurement(*runners, outputs, chosen, vocabulary, first)
         for kept in measured.kept_optimizations:
             reason = f"{self.candidate.runtime} runs it only if it {kept.words}"
             self._lost.append(NotMeasured("the model just as it is written", reason))
@@ -134,6 +156,7 @@ class Analysis:
         if not parts and measured.non_finite is None:
             name, reason = self.left_out[0]
             raise ExportError(f"no output can be compared: {name} is left out ({reason}). Give other samples.")
+        self.left_out += [(name, "only one model has it") for name in self.lone_outputs]
         self.outputs = [(part.name, estimate_in_db(part.ratios, part.ratio)) for part in parts]
         self.output_db = score.db if parts else -EXACT_DB
         self.output_names, self.sample_names = [output.name for output in measured.outputs], measured.sample_names
@@ -232,9 +255,24 @@ class Analysis:
     @cached_property
     def _pairing(self) -> Pairing | None:
         reference, candidate = self._reference_network, self._candidate_network
-        return (
-            self._attempt("the layers", lambda: self._paired(reference, candidate)) if reference and candidate else None
-        )
+        if self.kinds_differ or not (reference and candidate):
+            return None
+        return self._attempt("the layers", lambda: self._paired(reference, candidate))
+
+    @cached_property
+    def conversion(self) -> Conversion | None:
+        """Where two kinds of model part, or two of one kind that differ though no layer is quantized anew."""
+        reference, candidate, measured = self._reference_network, self._candidate_network, self.measured
+        is_unexplained = self._pairing and not self._pairing.layers and self.output_db < SAME_DB
+        if not (reference and candidate and measured.has_sound_reference and (self.kinds_differ or is_unexplained)):
+            return None
+
+        def compared() -> Conversion:
+            progress.report("pairing the tensors")
+            sides = (measured.reference, reference), (measured.candidate, candidate)
+            return conversion_of(*paired_by_value(*sides, measured.worst.inputs), self.output_db)
+
+        return self._attempt("the layers", compared)
 
     def _measure_layers(self, pairing: Pairing) -> LayerMeasurement:
         errors = LayerMeasurement(pairing)
@@ -271,7 +309,7 @@ class Analysis:
             backend, inputs = self.candidate, [sample.inputs for sample in self.measured.cached]
         else:
             return None
-        is_reference = backend is self.reference
+        is_reference = backend is self.measured.reference
         network = self._reference_network if is_reference else self._candidate_network
         node = network and self._attempt("where the NaN begins", lambda: first_non_finite(network, inputs))
         name = node.name + " (an input)" * (not node.inputs) if node else "an unknown layer"
@@ -313,7 +351,7 @@ class Analysis:
     @property
     def layers(self) -> list[LayerResult]:
         """The worst comes first."""
-        return list(self._results.values())
+        return self.conversion.layers if self.conversion else list(self._results.values())
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
@@ -362,6 +400,8 @@ class Analysis:
     @cached_property
     def causes(self) -> list[Cause]:
         """The most harmful comes first."""
+        if self.conversion:
+            return [self.conversion.cause] if self.conversion.cause else []
         return [self._cause(*cause, fault) for cause, fault in zip(self._diagnosis.causes, self.faults, strict=True)]
 
     @cached_property
@@ -382,6 +422,9 @@ class Analysis:
 
     @cached_property
     def repairs(self) -> Repairs:
+        if self.conversion or self.kinds_differ:
+            why = _ONE_KIND if self.kinds_differ else "no layer is quantized"
+            raise ExportError(f"there is no repair: {why}. Pass the float model from which the second was quantized.")
         if self._errors is None or (not self._errors.own and self._errors.pairing.layers):
             raise ExportError(f"there is no repair: {self._lost[-1].reason}. Quantize again with another setting.")
         return Repairs(self.measured, self._errors, self._results, self.fallback, self.toolkit)
@@ -401,12 +444,16 @@ class Analysis:
     @cached_property
     def trial_toolkit(self) -> Toolkit | None:
         """The one that made the candidate; or if that is unknown, one that makes such models."""
+        if self.conversion or self.kinds_differ:
+            return None
         return self.toolkit if self.toolkit.name else stand_in_for(self.quantization) if self.layers else None
 
     @property
     def why_no_trials(self) -> str:
         if self._stop or self.no_trials:
             return self._stop or self.no_trials
+        if self.conversion or self.kinds_differ:
+            return "the second model was not quantized from the first"
         if not self.layers or not self.measured.has_sound_reference:
             return "the float model is not sound" if self.layers else "there is no quantized layer to go by"
         if self.trial_toolkit is None:

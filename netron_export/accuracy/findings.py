@@ -122,6 +122,16 @@ class LayerResult(NamedTuple):
     """What reports call it, where its name does not show its module."""
 
 
+class Conversion(NamedTuple):
+    """What pairing two models by their values shows."""
+
+    cause: Cause | None
+    layers: list[LayerResult]
+    paired: int
+    weighted: int
+    """The reference's layers with weights, of which so many are ``paired``."""
+
+
 class Step(NamedTuple):
     """The model with this layer taken from the other model, and all before it."""
 

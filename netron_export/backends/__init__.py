@@ -53,6 +53,17 @@ BACKENDS = (
 )
 
 
+def _in_runtime(backend: Backend, runtime: str) -> Backend:
+    if runtime.lower() == backend.runtime.lower().replace(" ", ""):
+        return backend
+    if (backend.runtime, runtime.lower()) != ("ONNX Runtime", "openvino"):
+        fix = "Only an ONNX model can run in another runtime, which is openvino"
+        raise ExportError(f"a model for {backend.runtime} cannot run in {runtime!r}. {fix}.")
+    from netron_export.backends.openvino.backend import from_onnx
+
+    return from_onnx(backend)
+
+
 def side_file_for(target: Path) -> Path | None:
     """Return the file that a model's weights may go into when it is saved."""
     for one in BACKENDS:
@@ -61,8 +72,10 @@ def side_file_for(target: Path) -> Path | None:
     return None
 
 
-def load(source: Any, data: Data | None = None) -> Backend:
-    """Return a model, or the one in a file, loaded in its runtime. The user's own object is never changed."""
+def load(source: Any, data: Data | None = None, runtime: str | None = None) -> Backend:
+    """Return a model, or the one in a file, loaded in a runtime or else its own. The user's object is never changed."""
+    if runtime is not None:
+        return _in_runtime(load(source, data), str(runtime))
     if isinstance(source, str | os.PathLike):
         source = model_file(Path(source))
         if not source.is_file():

@@ -167,6 +167,7 @@ def _blame(parser: _Parser) -> None:
     add("--threshold", metavar="VALUE", type=float, help="exit with 1 if the quantized model is worse in that metric")
     add("--judge", metavar="OUTPUT", action="append", help="an output that must hold --threshold (default: all)")
     add("--no-trials", action="store_true", help="do not run the quantizer to try the advice")
+    add("--runtime", metavar="NAME", help="run the second model there: openvino, for an ONNX file")
     add("--fallback", metavar="MODEL", help="a twin with more bits, to take layers from in place of the float model")
     add("--repaired", metavar="FILE", help="write the quantized model with the advised layers taken from the float one")
     add("--count", metavar="N", type=int, help="for --repaired, the first N layers in place of the advised ones")

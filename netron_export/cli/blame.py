@@ -76,7 +76,7 @@ def metric_named(name: str) -> Any:
 def measured(args: Namespace, original: Models[Any], quantized: Models[Any]) -> Blame:
     """Return the report with the outputs measured. What could still refuse a flag is done before a line is printed."""
     with progress.shown():
-        report = blame_of(original, quantized, args.data, metric_named(args.metric), args.fallback)
+        report = blame_of(original, quantized, args.data, metric_named(args.metric), args.fallback, args.runtime)
         report._inputs = inputs_of(args)
         if args.repaired is not None or args.fallback is not None:
             refuse_strangers(report)

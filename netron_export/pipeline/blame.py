@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +27,6 @@ def _data_by_model(models: list[str], data: Any) -> dict[str, Any]:
     return by_model
 
 
-def _blame_of_pair(original: Any, quantized: Any, data: Any, metric: object, fallback: Any) -> Blame:
-    from netron_export.accuracy.analysis import Analysis
-
-    return Blame(Analysis(original, quantized, data, metric, fallback))
-
-
 def _fallback_for(name: str, plain: Models[Any], fallbacks: Models[Any] | None) -> Any:
     if fallbacks is None:
         return None
@@ -50,7 +44,7 @@ def _lone(plain: Models[Any], rounded: Models[Any], twins: Mapping[str, str]) ->
 
 
 def _blame_of_folders(
-    plain: Models[Any], rounded: Models[Any], data: Any, metric: object, fallbacks: Models[Any] | None
+    plain: Models[Any], rounded: Models[Any], data: Any, fallbacks: Models[Any] | None, of_pair: Callable[..., Blame]
 ) -> Blame:
     twins = quantized_twins(plain, rounded)
     if not twins:
@@ -64,8 +58,8 @@ def _blame_of_folders(
     # Optimum's `model` and `model_quantized` are one pair, which needs no samples by name.
     if len(twins) == 1 and twins[first] != first:
         fallback = _fallback_for(first, plain, fallbacks)
-        report = _blame_of_pair(plain[first], rounded[twins[first]], samples.get(first, data), metric, fallback)
-        report._gaps = gaps
+        report = of_pair(plain[first], rounded[twins[first]], samples.get(first, data), fallback)
+        report._gaps += gaps
         return report
     if not samples:
         raise ExportError(
@@ -75,9 +69,7 @@ def _blame_of_folders(
     reports = {}
     for name, twin in twins.items():
         if name in samples:
-            reports[name] = _blame_of_pair(
-                plain[name], rounded[twin], samples[name], metric, _fallback_for(name, plain, fallbacks)
-            )
+            reports[name] = of_pair(plain[name], rounded[twin], samples[name], _fallback_for(name, plain, fallbacks))
         else:
             gaps.append(Gap(name, "it has no samples", f"Put {name}.npz among the data, or pass the files themselves"))
     return FolderBlame(rounded.title, reports, gaps)
@@ -98,12 +90,17 @@ def refuse_strangers(report: Blame) -> None:
         _ = one._analysis.layers, one._analysis.fallback
 
 
-def blame_of(original: Any, quantized: Any, data: Any, metric: object, fallback: Any) -> Blame:
+def blame_of(original: Any, quantized: Any, data: Any, metric: object, fallback: Any, runtime: str | None) -> Blame:
+    from netron_export.accuracy.analysis import Analysis
+
+    def of_pair(reference: Any, candidate: Any, samples: Any, third: Any) -> Blame:
+        return Blame(Analysis(reference, candidate, samples, metric, third, runtime))
+
     plain, rounded = models_of(original), models_of(quantized)
     if pair_by_name(plain, rounded):
-        report = _blame_of_folders(plain, rounded, data, metric, None if fallback is None else models_of(fallback))
+        report = _blame_of_folders(plain, rounded, data, None if fallback is None else models_of(fallback), of_pair)
     else:
-        report = _blame_of_pair(plain.first, rounded.first, data, metric, fallback)
+        report = of_pair(plain.first, rounded.first, data, fallback)
     for left_out in map(left_out_of, (plain, rounded)):
         report._gaps += [Gap(path, "a model nearer the top hides it", "Pass the files") for path in left_out.models]
         report._gaps += [Gap("", trouble) for trouble in left_out.troubles]

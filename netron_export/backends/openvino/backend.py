@@ -181,3 +181,16 @@ class OpenVinoBackend:
             with scratch.with_suffix(".bin").open("rb") as weights:
                 chunks = iter(partial(weights.read, _CHUNK_BYTES), b"")
                 output.write_together({path.with_suffix(".bin"): chunks, path: [scratch.read_bytes()]})
+
+
+def from_onnx(backend: Backend) -> OpenVinoBackend:
+    with output.scratch_folder() as folder:
+        backend.save(folder / "model.onnx")
+        core = ov.Core()
+        core.set_property({"ENABLE_MMAP": False})  # the file goes before the model does
+        try:
+            return OpenVinoBackend(core.read_model(folder / "model.onnx"))
+        except RuntimeError as error:
+            raise ExportError(
+                f"OpenVINO cannot read the model ({reason_of(error)}). Run it in ONNX Runtime."
+            ) from error

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from netron_export.accuracy.findings import (
     FALLBACK,
     FINE_DB,
+    Conversion,
     figures_part,
 )
 from netron_export.reports.blame.figures import db_text, named_value, value_text
@@ -55,6 +56,18 @@ def _repair_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
         yield f"For another size: {spelling.size.format(size_text(step.bytes).replace(' ', ''))}."
 
 
+def _conversion_advice(analysis: Analysis, conversion: Conversion, worst_db: float) -> Iterator[str]:
+    is_quantized = any(layer.status != "float" for layer in conversion.layers)
+    if conversion.cause:
+        yield conversion.cause.remark
+    elif worst_db >= FINE_DB:
+        yield "What was compared differs by under one per cent, and no layer was found at which the two part."
+    elif not is_quantized:
+        yield "The outputs differ, but no one layer was found at which the two part."
+    if is_quantized and worst_db < FINE_DB:
+        yield "For quantizing's own causes, with trials and a repair, pass the float export as the first model."
+
+
 def _rounding_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
     metric, has_layers = analysis.metric, bool(analysis.layers or analysis.not_measured)
     worst_db, worst_name = min(((one.value, name) for name, one in analysis.outputs), default=(analysis.output_db, ""))
@@ -67,6 +80,8 @@ def _rounding_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
         )
     elif analysis.is_same_model and analysis.is_reference_quantized:
         yield "Both models are quantized, and compute the same. Pass the float model first, to see what that costs."
+    elif analysis.conversion:
+        yield from _conversion_advice(analysis, analysis.conversion, worst_db)
     elif analysis.repair.advised:
         yield from _repair_advice(analysis, spelling)
     elif worst_db >= FINE_DB and not has_layers and not analysis.left_out:
@@ -78,7 +93,7 @@ def _rounding_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
     elif analysis.not_measured and not analysis.repair.steps:
         yield f"There is no repair to advise: {analysis.not_measured[-1].reason}."
     elif not analysis.layers:
-        yield "The outputs differ, but in no layer that can be measured. Do the two models have the same weights?"
+        yield "The outputs differ, but in no layer that can be measured."
     elif worst_db < _POOR_DB and len(analysis.outputs) > 1 and metric.name != "db":
         yield f"One output suffers most: {worst_name} has {db_text(worst_db)}. The metric db looks at all of them."
     elif metric.is_fine or metric.value == metric.perfect:
@@ -95,6 +110,8 @@ def _rounding_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
 
 def _fallback_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
     widths = [layer.node.status.weight_bits for layer in analysis.layers if layer.node.status]
+    if analysis.conversion:
+        return
     if analysis.repair.source != FALLBACK and not analysis.metric.is_fine and any(0 < bits < 8 for bits in widths):
         yield f"Layers of 8 bits cost less than float ones: give the INT8 model as {spelling.fallback}."
 

@@ -117,6 +117,8 @@ def judged(analysis: Analysis, threshold: float, outputs: Sequence[str], may_be_
     else:
         ways[f"as {deployed.runtime} runs it here"] = deployed.figures
 
+    for name in analysis.lone_outputs:
+        gaps.append(Gap(name, "only one model has it", "Name the others with --judge", is_asked=not outputs))
     by_name: dict[str, list[tuple[str, OutputFigure]]] = {}
     for way, figures in ways.items():
         for figure in figures.outputs:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from netron_export.accuracy.findings import FALLBACK, LayerResult, Range, Repair, Step, figures_part
+from netron_export.accuracy.findings import FALLBACK, FINE_DB, LayerResult, Range, Repair, Step, figures_part
 from netron_export.display.document import (
     Block,
     Card,
@@ -83,7 +83,7 @@ def _causes(analysis: Analysis) -> Part:
             Text(evidence_text(cause, analysis.metric.name)),
             Names("In", [links.get(name, Cell(name)) for name in cause.layers]),
         ]
-        if analysis.why_no_trials:
+        if analysis.why_no_trials and not analysis.conversion:
             blocks.append(Code(code.split("\n"), "Not tried:") if code else Text(remark))
         if analysis.why_no_trials and code and remark:
             blocks.append(OnPage([Text(remark, is_aside=True)]))
@@ -118,6 +118,12 @@ def _output(analysis: Analysis) -> Part:
 
 def _worst_layers(analysis: Analysis) -> Part:
     rows: list[Row] = []
+    if conversion := analysis.conversion:
+        if analysis.output_db < FINE_DB:
+            rows = [[db_text(layer.total_db), layer.status, _link(layer)] for layer in analysis.layers[:_LISTED]]
+        paired = f"{conversion.paired:,} of {counted(conversion.weighted, 'layer')} with weights are paired."
+        table = Table(rows, ("total", "status", "layer that adds most"))
+        return Part("Layers", [Text(paired), *([InPrint([table])] if rows else [])])
     for layer in analysis.layers[:_LISTED]:
         rows.append([db_text(layer.own_db), db_text(layer.total_db), layer.status, _link(layer)])
     title = f"Worst of {counted(len(analysis.layers), 'quantized operation')}"
@@ -218,6 +224,8 @@ def _why_no_range(layer: LayerResult) -> str:
 def _card(layer: LayerResult, span: Range | None) -> Card:
     label = layer_label(layer)
     figures = f"{layer.status}, own {db_text(layer.own_db)}, total {db_text(layer.total_db)}"
+    if layer.own_db is None and layer.status == "float":
+        return Card(label, f"float, total {db_text(layer.total_db)}", "")
     if span is None or not all(map(math.isfinite, span[:4])):
         return Card(label, figures, _why_no_range(layer))
     remark = (

@@ -160,6 +160,8 @@ class Blame(Report):
             ],
             "left_out": [{"name": name, "reason": reason} for name, reason in analysis.left_out],
             "layers": self.layers,
+            "paired": analysis.conversion
+            and {"layers": analysis.conversion.paired, "of": analysis.conversion.weighted},
             "bytes": analysis.bytes or None,
             "repair": self.repair,
             "advice": {
