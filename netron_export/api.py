@@ -16,7 +16,7 @@ from netron_export.pipeline.export import export
 from netron_export.pipeline.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
 from netron_export.pipeline.profiles import profiles_of
 from netron_export.pipeline.targets import files_read
-from netron_export.pipeline.work import bulk_work
+from netron_export.pipeline.work import bulk_work, prepared
 from netron_export.quantization.ranges import drop_ranges
 from netron_export.readers.folders import models_of, with_all_models
 from netron_export.reports.blame.gate import checked_threshold
@@ -184,11 +184,13 @@ def diff(
     only_quantization: bool = False,
     profile: bool = False,
     data: Any = None,
+    preprocess: Any = None,
 ) -> Diff:
     """Compare the topologies of any two sources. Counters in names, ids, order and learned values do not count.
 
     With ``only_quantization``, nothing counts but statuses and schemes. With ``profile``, both models are timed in
-    turns, on ``data`` if it is given. The report of two timed models starts with the times, which are no difference.
+    turns, on ``data`` if it is given, as in ``profile``. The report of two timed models starts with the times, which
+    are no difference.
 
     >>> assert not diff("model.xml", "model.xml")
     >>> print(str(diff("model.xml", "model_int8.xml")).splitlines()[1])
@@ -197,8 +199,9 @@ def diff(
     inputs = files_read(before, after, data=data)
     if profile:
         with progress.shown():
+            data = prepared(data, preprocess, before, after)
             before, after = profiles_of([with_all_models(models_of(one)) for one in (before, after)], data)
-    elif data is not None:
+    elif data is not None or preprocess is not None:
         raise ExportError("data is what profiled models run on. Add profile=True.")
     with bulk_work():
         report = questions.diff_of(before, after, only_quantization, example_input, in_turns=profile)
@@ -206,17 +209,17 @@ def diff(
     return report
 
 
-def profile(model: Any, data: Any = None) -> GraphDesc:
+def profile(model: Any, data: Any = None, *, preprocess: Any = None) -> GraphDesc:
     """Run an OpenVINO or ONNX model on the CPU with its runtime's defaults, and return its kernels with their times.
 
-    The result is a source for every other function. ``data`` is as for ``blame``, and one sample of it is used.
-    A model with static shapes needs none.
+    The result is a source for every other function. ``data`` and ``preprocess`` are as for ``blame``, and one sample
+    is used. A model with static shapes needs none.
 
     >>> summarize(profile("model_int8.xml", "samples.npz")).to_dict()["profile"]["inputs"]
     'image [1,3,16,16]'
     """
     with progress.shown():
-        return profiles_of([model], data)[0]
+        return profiles_of([model], prepared(data, preprocess, model))[0]
 
 
 def check(
@@ -255,25 +258,29 @@ def blame(
     metric: str | Callable[[Any, Any], float] = "db",
     fallback: Any = None,
     trials: bool = True,
+    preprocess: Any = None,
     runtime: str | None = None,
 ) -> Blame:
     """Run a float model and its quantized twin on samples, and find the layers that cost the accuracy.
 
     The models are OpenVINO, ONNX or PyTorch models or files, of any two kinds. A PyTorch twin is from ``convert_pt2e``
     or from torchao's ``quantize_``. ``data`` is an ``nncf.Dataset``, a ``CalibrationDataReader``, any iterable of what
-    the model takes, or the path of an ``.npz``, an ``.npy`` or a folder of them. It needs no labels, and changes
-    neither model.
+    the model takes, or the path of an ``.npz``, an ``.npy`` or a folder of them; or of a text file, or a folder of
+    pictures or sound. It needs no labels, and changes neither model.
 
     :param metric: ``db``, ``kl``, ``top1``, ``cosine``, or a function of both models' lists of outputs for one sample.
     :param fallback: a third twin, such as the INT8 model, from which repaired layers are taken.
     :param trials: run the real quantizer with the settings that the causes propose, when the report is first read.
+    :param preprocess: what prepares text, pictures or sound: a processor's folder or hub name, or a function from a
+        path or a line to a sample. By default it is the processor beside the model.
     :param runtime: ``openvino`` runs an ONNX model there, as the second model.
 
     >>> type(blame("model.xml", "model_int8.xml", "samples.npz").repaired()).__name__
     'Model'
     """
     with progress.shown():
-        report = blame_of(original, quantized, data, metric, fallback, runtime)
+        samples = prepared(data, preprocess, original, quantized)
+        report = blame_of(original, quantized, samples, metric, fallback, runtime)
         refuse_strangers(report)
     if not trials:
         without_trials(report, "trials is False")
@@ -289,10 +296,12 @@ def tune(
     metric: str | Callable[[Any, Any], float] = "db",
     threshold: float | None = None,
     size: int | str | None = None,
+    preprocess: Any = None,
 ) -> Tuning:
     """Quantize a float model with the installed toolkits, and return the best model for a goal, with its code.
 
-    The models, ``data`` and ``metric`` are as for ``blame``. An interruption ends the search with the best so far.
+    The models, ``data``, ``metric`` and ``preprocess`` are as for ``blame``. An interruption ends the search with the
+    best so far.
 
     :param quantized: a model whose recipe is tried first.
     :param threshold: find the smallest model that holds this value in the metric.
@@ -311,6 +320,7 @@ def tune(
         else Goal(checked_threshold(threshold, metric, "threshold"), None)
     )
     with progress.shown():
-        report = Tuning(tuned(original, quantized, data, metric, goal), goal)
+        samples = prepared(data, preprocess, original, quantized)
+        report = Tuning(tuned(original, quantized, samples, metric, goal), goal)
     report._inputs = files_read(original, quantized, data=data)
     return report

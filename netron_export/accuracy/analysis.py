@@ -150,6 +150,7 @@ class Analysis:
             reason = f"{self.candidate.runtime} runs it only if it {kept.words}"
             self._lost.append(NotMeasured("the model just as it is written", reason))
         measured.run(chain([first], stream), count)
+        self.prepared_by = given.prepared_by
 
         comparison, score = measured.written.comparison, measured.score
         parts, self.left_out = comparison.parts(), comparison.left_out()

@@ -57,9 +57,10 @@ def _sample_for(inputs: Sequence[Input], data: Data | None) -> tuple[Sample, str
     if data is None:
         return made_sample(inputs)
     try:
-        return data.example_for(inputs), ""
+        sample = data.example_for(inputs)
     except StopIteration:
         raise ExportError(NO_SAMPLES) from None
+    return sample, f"prepared by {data.prepared_by}" if data.prepared_by else ""
 
 
 def _inputs_text(sample: Sample, origin: str) -> str:

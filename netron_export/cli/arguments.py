@@ -28,6 +28,7 @@ _MODEL = (
     "an OpenVINO IR (.xml), .onnx, .pt2 or .pte file, an export, a folder of models, "
     "hf://owner/repo[@revision][/path], or - for standard input"
 )
+_PREPROCESS = "what prepares raw samples: a folder, a hub name or FILE.py:NAME (default: what is beside the model)"
 _PICTURES = "to .html, to .xml for Netron, or to .svg"
 
 
@@ -62,7 +63,8 @@ def _report_flag(parser: _Parser) -> None:
 def _profile_flags(parser: _Parser) -> None:
     add = parser.add_argument_group("time").add_argument
     add("--profile", action="store_true", help="run an IR or an .onnx file on the CPU, and take its timed kernels")
-    add("--data", metavar="SAMPLES", help="for --profile, an .npz, an .npy or a folder; static shapes need none")
+    add("--data", metavar="SAMPLES", help="for --profile, samples as for blame; static shapes need none")
+    add("--preprocess", metavar="NAME", help=_PREPROCESS)
 
 
 def _export(parser: _Parser) -> None:
@@ -143,7 +145,8 @@ def _check(parser: _Parser) -> None:
 
 def _sample_flags(parser: _Parser) -> None:
     add = parser.add_argument
-    add("--data", metavar="SAMPLES", required=True, help="an .npz with an array for each input, an .npy, or a folder")
+    add("--data", metavar="SAMPLES", required=True, help="a text file, a folder of pictures or sound, or .npz or .npy")
+    add("--preprocess", metavar="NAME", help=_PREPROCESS)
     add("--metric", metavar="NAME", default="db", help="db (the default), kl, top1, cosine, or your FILE.py:FUNCTION")
 
 
@@ -216,4 +219,6 @@ def parse(command: str | None, words: list[str]) -> argparse.Namespace:
     args = parser_for(command).parse_args(words)
     if not getattr(args, "profile", True) and args.data is not None:
         raise ExportError("--data is what a profiled model runs on. Add --profile.")
+    if getattr(args, "preprocess", None) is not None and args.data is None:
+        raise ExportError("--preprocess prepares the samples of --data. Add --data SAMPLES.")
     return args

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from argparse import Namespace
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import netron_export
 from netron_export import backends
 from netron_export.display.document import Document
 from netron_export.display.render import as_text
-from netron_export.errors import ExportError, first_line
+from netron_export.errors import ExportError
 from netron_export.pipeline.blame import blame_of, refuse_strangers, reports_in, without_trials
 from netron_export.pipeline.targets import check_model, files_read
+from netron_export.pipeline.work import prepared
 from netron_export.readers.folders import Models, model_file
 from netron_export.reports.blame.report import Blame, checked_count, for_a_shell, sized_model
 from netron_export.reports.summary.precision_map import precision_maps
 from netron_export.support import progress
+from netron_export.support.plugins import function_named
 from netron_export.support.sizes import bytes_in
 from netron_export.support.text import counted, printable, size_text, visible
 
@@ -46,37 +45,16 @@ def check_flags(args: Namespace) -> None:
         raise ExportError("--size says how large the model of --repaired may be. Add --repaired FILE.")
 
 
-def _module(name: str) -> ModuleType:
-    """A file is loaded by its path, since it may be called as an installed module is. It may import its neighbours."""
-    sys.path.append(str(Path(name).parent.absolute()))
-    if not name.endswith(".py"):
-        return importlib.import_module(name)
-    loader = SourceFileLoader("netron_export_users_metric", name)
-    module = sys.modules[loader.name] = ModuleType(loader.name)
-    module.__file__ = name
-    loader.exec_module(module)
-    return module
-
-
 def metric_named(name: str) -> Any:
     """``FILE.py:NAME`` and ``module:NAME`` are the user's own."""
-    if ":" not in name:
-        return name
-    module, _, attribute = name.rpartition(":")
-    try:
-        function = getattr(_module(module), attribute, None)
-    except (Exception, SystemExit) as error:  # a script's own exit code must not pass for a verdict
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        raise ExportError(f"--metric: {module} does not load ({cause}). Name a function as FILE.py:NAME.") from error
-    if not callable(function):
-        raise ExportError(f"--metric: {module} has no function {attribute!r}. Name one as FILE.py:NAME.")
-    return function
+    return function_named(name, "--metric") if ":" in name else name
 
 
 def measured(args: Namespace, original: Models[Any], quantized: Models[Any]) -> Blame:
     """Return the report with the outputs measured. What could still refuse a flag is done before a line is printed."""
     with progress.shown():
-        report = blame_of(original, quantized, args.data, metric_named(args.metric), args.fallback, args.runtime)
+        data = prepared(args.data, args.preprocess, args.original, args.quantized)
+        report = blame_of(original, quantized, data, metric_named(args.metric), args.fallback, args.runtime)
         report._inputs = inputs_of(args)
         if args.repaired is not None or args.fallback is not None:
             refuse_strangers(report)

@@ -18,7 +18,7 @@ from netron_export.errors import ExportError
 from netron_export.pipeline import export
 from netron_export.pipeline.options import View, analysed
 from netron_export.pipeline.targets import files_read
-from netron_export.pipeline.work import bulk_work
+from netron_export.pipeline.work import bulk_work, prepared
 from netron_export.readers.folders import Models, models_of
 from netron_export.support import output, progress
 from netron_export.support.text import size_text, visible
@@ -45,7 +45,7 @@ def _source(args: Namespace) -> Models[Any]:
     from netron_export.pipeline.profiles import profiled
 
     models = models_of(args.model)
-    return profiled(models, args.data) if args.profile else models
+    return profiled(models, prepared(args.data, args.preprocess, args.model)) if args.profile else models
 
 
 def _export(args: Namespace) -> Answer:
@@ -161,8 +161,9 @@ def _diff(args: Namespace) -> Answer:
     before, after = models_of(args.before), models_of(args.after)
     _check_picture(args.output, files_read(before, after, data=args.data), before, after)
     with progress.shown():
+        data = prepared(args.data, args.preprocess, args.before, args.after) if args.profile else None
         report = netron_export.diff(
-            before, after, only_quantization=args.only_quantization, profile=args.profile, data=args.data
+            before, after, only_quantization=args.only_quantization, profile=args.profile, data=data
         )
         _draw(report, args.output, f"{Path(args.before).stem} → {Path(args.after).stem}")
     return Answer(_printed(report, args), not report)

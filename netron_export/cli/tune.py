@@ -24,7 +24,12 @@ def tuned_and_saved(args: Namespace) -> Tuning:
     check_model(Path(args.save), model_file(Path(args.original)), inputs_of(args), pictures)
     goal = {"threshold": args.threshold, "size": args.size}
     report = netron_export.tune(
-        args.original, args.data, quantized=args.quantized, metric=metric_named(args.metric), **goal
+        args.original,
+        args.data,
+        quantized=args.quantized,
+        metric=metric_named(args.metric),
+        preprocess=args.preprocess,
+        **goal,
     )
     backends.load(report.model).save(Path(args.save))
     print(f"wrote {visible(args.save)}", file=sys.stderr)

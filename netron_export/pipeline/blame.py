@@ -61,6 +61,8 @@ def _blame_of_folders(
         report = of_pair(plain[first], rounded[twins[first]], samples.get(first, data), fallback)
         report._gaps += gaps
         return report
+    if hasattr(data, "prepared_by"):
+        raise plain.refusal("Pictures, sound and text are for one pair, so pass one of them with its twin")
     if not samples:
         raise ExportError(
             f"each model needs samples of its own. Pass a dict by name, or a folder with {first}.npz and the like."

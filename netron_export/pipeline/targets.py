@@ -47,9 +47,9 @@ def files_read(*sources: Any, data: Any = None) -> list[Path]:
                 files.append(method_file(Path(model)))
     for samples in data.values() if isinstance(data, dict) else [data]:
         if isinstance(samples, str | os.PathLike):
-            from netron_export.samples.files import sample_files
+            from netron_export.samples.files import raw_files, sample_files
 
-            files += sample_files(samples)
+            files += sample_files(samples) or raw_files(Path(samples))
     return [file if str(file) == "-" else file.absolute() for file in files]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from netron_export.errors import ExportError
 
@@ -26,3 +27,10 @@ def bulk_work() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def prepared(data: Any, preprocess: Any, *models: Any) -> Any:
+    """Return the data with what prepares it, if it is raw. Samples need NumPy, which a plain install lacks."""
+    from netron_export.samples import raw
+
+    return raw.prepared(data, preprocess, *models)

@@ -56,6 +56,7 @@ class Tuning(Report):
             "bytes": best["bytes"],
             "code": self.code,
             "samples": self._tuned.trials.samples,
+            "prepared_by": self._tuned.prepared_by,
             "interrupted": self._tuned.was_interrupted,
             "trials": self.trials,
         }
@@ -86,6 +87,8 @@ class Tuning(Report):
         headline = f"The goal of {wanted} is {state}: {figure} in {size_text(best.bytes)}"
         lines = [f"{best.setting}.", *best.remarks, *([] if self.met else [self._why_not_met()])]
         lines += ["The search was interrupted, and this is the best so far."] * self._tuned.was_interrupted
+        if self._tuned.prepared_by:
+            lines.append(f"The samples were prepared by {self._tuned.prepared_by}.")
         parts = [
             Part(headline, list(map(Text, lines)), is_answer=True),
             trials_part(self._tuned.trials, metric),

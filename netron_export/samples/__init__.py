@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from operator import length_hint
@@ -13,20 +13,24 @@ from typing import Any
 
 from netron_export.errors import ExportError, first_line, require
 from netron_export.samples.files import Stored, opened, sample_files
+from netron_export.samples.filling import filled
 from netron_export.samples.inputs import Array, Input, Sample, checked, fits, refusal, wanted
+from netron_export.samples.raw import RawSamples
 from netron_export.support.text import first_few
 
 np = require("numpy", "running a model")
 
 _BEAMS = "beam_idx"  # of a stateful LLM; without a beam search it only counts the batch
 _UNNAMED = re.compile(r"arr_[0-9]+")  # what numpy.savez calls an array without a name
-_LISTED = 12
+_LISTED, _EXAMPLES = 12, 4
 NO_SAMPLES = "the data has no samples. Give at least one; a few dozen real ones are best."
 
 
 class NamedSample(Sample):
     place = ""
     """Its file, or its number."""
+    name = ""
+    """What a report calls it."""
 
 
 def _needed(inputs: Sequence[Input]) -> list[Input]:
@@ -87,9 +91,9 @@ def _arrays(sample: Any, inputs: Sequence[Input], place: str) -> Sample:
     return arrays
 
 
-def _finished(arrays: Sample, inputs: Sequence[Input], place: str) -> Sample:
+def _finished(arrays: Sample, inputs: Sequence[Input], place: str) -> NamedSample:
     sample = NamedSample()
-    sample.place = place
+    sample.place, sample.name = place, os.path.basename(place)
     for one in inputs:
         if one.names[0] in arrays:
             sample[one.names[0]] = checked(np.asarray(arrays[one.names[0]]), one, place, is_first=not sample)
@@ -185,10 +189,27 @@ def _from_whole(whole: Any, inputs: Sequence[Input], place: str) -> Iterator[Sam
 def _from_files(path: str | os.PathLike[str], inputs: Sequence[Input]) -> Iterator[Sample]:
     files = sample_files(path)
     if not files:
-        raise ExportError(f"{os.fspath(path)}: this folder has no samples. Put .npz or .npy files into it.")
+        raise ExportError(
+            f"{os.fspath(path)}: this folder has no samples. Put .npz or .npy files, pictures or sound into it."
+        )
     for file in files:
         with opened(file) as whole:
             yield from _from_whole(whole, inputs, str(file))
+
+
+def _from_raw(raw: RawSamples, inputs: Sequence[Input]) -> Iterator[Sample]:
+    for item in raw.items(inputs):
+        prepared = raw.sample(item, inputs)
+        if prepared is None:
+            raise ExportError(f"{item.place}: {raw.prepared_by} returns None. Let it return the sample.")
+        arrays = {}
+        for key, value in dict(_keyed(prepared, inputs)).items():
+            name = inputs[key].names[0] if isinstance(key, int) and key < len(inputs) else key
+            with suppress(TypeError, ValueError, RuntimeError):  # then the sample lacks it, if the model takes it
+                arrays[name] = _array(value)
+        sample = _finished(_arrays(filled(arrays, inputs, raw.config), inputs, item.place), inputs, item.place)
+        sample.name = item.name
+        yield sample
 
 
 def _read_out(reader: Any) -> Iterator[Any]:
@@ -216,6 +237,8 @@ def _items(data: Any, inputs: Sequence[Input]) -> Any:
 
 def sample_count(data: Any, inputs: Sequence[Input]) -> int:
     """Return how many samples there are, or 0 if only going through them would tell, and that can be done but once."""
+    if isinstance(data, RawSamples):
+        return len(data.items(inputs))
     if isinstance(data, str | os.PathLike) or hasattr(data, "keys") or hasattr(data, "shape"):
         return sum(1 for _ in samples(data, inputs))
     if hasattr(data, "get_length"):
@@ -227,6 +250,8 @@ def samples(data: Any, inputs: Sequence[Input]) -> Iterator[Sample]:
     """Yield each sample under the inputs' first names. ``data`` is gone through once."""
     if isinstance(data, str | os.PathLike):
         yield from _from_files(data, inputs)
+    elif isinstance(data, RawSamples):
+        yield from _from_raw(data, inputs)
     elif hasattr(data, "keys") or hasattr(data, "shape"):
         yield from _from_whole(data, inputs, "the data")
     else:
@@ -248,6 +273,11 @@ class Data:
 
     source: Any
 
+    @property
+    def prepared_by(self) -> str | None:
+        """The processor or the function that prepares raw samples."""
+        return self.source.prepared_by if isinstance(self.source, RawSamples) else None
+
     @contextmanager
     def example(self) -> Iterator[tuple[Any, bool]]:
         """Give an item as it is, and whether it may hold several samples. A trace takes a size of 1 for fixed."""
@@ -259,6 +289,9 @@ class Data:
                 return
         elif hasattr(source, "keys") or hasattr(source, "shape"):
             yield source, True
+            return
+        elif isinstance(source, RawSamples):
+            yield min((source.sample(item, []) for item in source.items([])[:_EXAMPLES]), key=_axes_of_one), False
             return
         elif isinstance(source, list | tuple) and source:
             yield min(source, key=_axes_of_one), False
@@ -272,5 +305,7 @@ class Data:
         raise ExportError(NO_SAMPLES)
 
     def example_for(self, inputs: Sequence[Input]) -> Sample:
+        if isinstance(self.source, RawSamples):
+            return next(samples(self.source, inputs))
         with self.example() as (item, is_whole):
             return next(samples(self.source if is_whole else [item], inputs))

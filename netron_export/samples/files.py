@@ -6,6 +6,7 @@ import math
 import os
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -19,6 +20,9 @@ from netron_export.samples.inputs import Array
 np = require("numpy", "running a model")
 
 _LABELS = "label", "labels", "target", "targets"
+_ARRAY_SUFFIXES = ".npz", ".npy"
+PICTURE_SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .avif .heic .ppm .pgm".split()
+SOUND_SUFFIXES = ".wav .flac .ogg .oga .opus .mp3 .aif .aiff .au .m4a".split()
 _DAMAGE = OSError, ValueError, TypeError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error
 
 
@@ -31,11 +35,12 @@ def _files_in(folder: Path, seen: set[Path]) -> list[Path]:
         raise ExportError(f"{folder}: {error.strerror}. Check the path and its permissions.") from error
     files = []
     for path in paths:
-        if path.name.startswith(".") or path.stem.lower() in _LABELS:
+        is_media = path.suffix.lower() in (*PICTURE_SUFFIXES, *SOUND_SUFFIXES)
+        if path.name.startswith(".") or (path.stem.lower() in _LABELS and not is_media):
             continue
         if os.path.isdir(path):
             files += [] if path.resolve() in seen else _files_in(path, seen)
-        elif path.suffix.lower() in (".npz", ".npy"):
+        else:
             files.append(path)
     return files
 
@@ -45,7 +50,35 @@ def sample_files(data: Any) -> list[Path]:
     if not isinstance(data, str | os.PathLike):
         return []
     path = Path(data)
-    return _files_in(path, set()) if os.path.isdir(path) else [path]
+    if not os.path.isdir(path):
+        return [path]
+    return [file for file in _files_in(path, set()) if file.suffix.lower() in _ARRAY_SUFFIXES]
+
+
+def holds_arrays(path: Path) -> bool:
+    """Whether a folder has files of arrays, or a file is one, by its name or else by its first bytes."""
+    if os.path.isdir(path):
+        return bool(sample_files(path))
+    if path.suffix.lower() in _ARRAY_SUFFIXES:
+        return True
+    if not path.is_file():  # a pipe can be read but once
+        return False
+    with _reading(path), path.open("rb") as stream:
+        return stream.peek().startswith((np.lib.format.MAGIC_PREFIX, b"PK\x03\x04"))
+
+
+def raw_files(folder: Path, of_any_kind: bool = False) -> list[Path]:
+    """Return a folder's sounds or its pictures, whichever are more. The others are strays, such as an album's cover.
+
+    With ``of_any_kind``, the files of the commonest suffix are taken if the folder has neither.
+    """
+    files = _files_in(folder, set())
+    sounds = [file for file in files if file.suffix.lower() in SOUND_SUFFIXES]
+    pictures = [file for file in files if file.suffix.lower() in PICTURE_SUFFIXES]
+    if sounds or pictures or not (of_any_kind and files):
+        return max(sounds, pictures, key=len)
+    commonest = Counter(file.suffix.lower() for file in files).most_common(1)[0][0]
+    return [file for file in files if file.suffix.lower() == commonest]
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -163,7 +162,7 @@ class OutputMeasurement:
         run_deployed = None
         for number, sample in enumerate(samples):
             progress.report("measuring the outputs", number / count if number < count else None)
-            self.sample_names.append(os.path.basename(getattr(sample, "place", "")) or f"sample {number + 1}")
+            self.sample_names.append(getattr(sample, "name", "") or f"sample {number + 1}")
             expected = self.expected_for(sample)
             if not number:
                 self.own_noise = self._noise_ratio([expected], [self.expected_for.program(sample)])

@@ -49,6 +49,7 @@ class Tuned(NamedTuple):
     """The first is that of the model."""
     metric: str
     was_interrupted: bool
+    prepared_by: str | None
 
 
 def _runner_for(reference: Backend, data: Data, metric: object) -> Runner:
@@ -189,4 +190,12 @@ def tuned(original: object, quantized: object, data: object, metric: object, goa
         raise ExportError(f"no quantizer takes this model. {best.plan.toolkit.name}: {cause}. Check its operators.")
     results = [trial.result(f"{trial.plan.toolkit.name} {trial.plan.start.text}".strip()) for trial in ranked]
     trials = Trials(results, best.plan.toolkit.name, None, None, True, len(tuner.runner.judged))
-    return Tuned(best.model, best.graph, goal.is_met_by(best), trials, tuner.runner.metric.name, was_interrupted)
+    return Tuned(
+        best.model,
+        best.graph,
+        goal.is_met_by(best),
+        trials,
+        tuner.runner.metric.name,
+        was_interrupted,
+        given.prepared_by,
+    )

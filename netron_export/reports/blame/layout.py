@@ -108,6 +108,8 @@ def _output(analysis: Analysis) -> Part:
     if analysis.samples > 1 and written.value.worst_mean != written.value.perfect:
         name = analysis.sample_names[written.value.worst_sample]
         rows.append(["worst sample", f"{named_value(metric, written.value.worst_value)}, {name}"])
+    if analysis.prepared_by:
+        rows.append(["prepared by", analysis.prepared_by])
     if analysis.non_finite:
         rows.append(
             ["NaN or infinity", f"first in {analysis.non_finite.name} of the {analysis.non_finite.model} model"]

@@ -173,6 +173,7 @@ class Blame(Report):
             "trials": self.trials,
             "reproduced": analysis.trials.reproduced,
             "samples": analysis.samples,
+            "prepared_by": analysis.prepared_by,
             "repair_samples": analysis.repair.samples,
             "non_finite": analysis.non_finite and analysis.non_finite._asdict(),
             "batch_db": _rounded(analysis.batch_db),
