@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from netron_export import ops
 from netron_export.graph.desc import NodeDesc, PortDesc, has_weights, output_index
@@ -14,8 +14,8 @@ from netron_export.quantization.activations import mark_quantized_inputs
 from netron_export.quantization.fold import fold_weights
 from netron_export.quantization.ranges import constant_nodes, drop_ranges
 
-if TYPE_CHECKING:
-    from netron_export.backends.base import Backend
+Backend = Any
+"""The protocol of ``base``, which is written in terms of these classes."""
 
 
 class Tensor(NamedTuple):
