@@ -12,7 +12,7 @@ from typing import TypeVar
 from netron_export import backends
 from netron_export.accuracy.causes import Diagnosis, diagnose
 from netron_export.accuracy.causes.evidence import CauseTest, Evidence
-from netron_export.accuracy.conversion.interface import adapted
+from netron_export.accuracy.conversion.interface import adapted, shared_inputs
 from netron_export.accuracy.conversion.parting import SAME_DB, conversion_of
 from netron_export.accuracy.conversion.values import paired_by_value
 from netron_export.accuracy.findings import (
@@ -131,7 +131,7 @@ class Analysis:
         self.no_trials = ""
         """Why the quantizer is not to be run."""
 
-        inputs = self.reference.inputs
+        inputs = shared_inputs(self.reference, self.candidate) if self.kinds_differ else self.reference.inputs
         count, stream = sample_count(data, inputs), samples(given.source, inputs)
         if (first := next(stream, None)) is None:
             raise ExportError(NO_SAMPLES)

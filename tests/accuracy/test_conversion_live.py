@@ -9,6 +9,7 @@ import onnx
 import openvino as ov
 import pytest
 import torch
+import transformers
 from onnx import numpy_helper
 from torch import nn
 from torch.nn import functional
@@ -16,6 +17,7 @@ from torch.nn import functional
 from netron_export import ExportError, blame, save
 from netron_export.cli import main
 from tests.accuracy import apart, faults
+from tests.conftest import ROOT
 
 SAMPLES = [{"x": x} for x in np.random.default_rng(0).normal(size=(4, 1, 3, 12, 12)).astype(np.float32)]
 PLANTED = {
@@ -150,3 +152,15 @@ def test_gate_does_not_pass_an_output_that_only_one_model_has(tmp_path, capsys):
     assert main([*words, "--threshold", "20"]) == 2
     assert "only one model has it" in capsys.readouterr().err
     assert main([*words, "--threshold", "20", "--judge", built("onnx").graph.output[0].name]) == 0
+
+
+def test_text_is_padded_for_an_export_of_a_fixed_length():
+    config = transformers.BertConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
+    module, ones = transformers.BertModel(config).eval(), torch.ones(1, 20, dtype=torch.int64)
+    example = {"input_ids": ones, "attention_mask": ones.clone(), "token_type_ids": ones * 0}
+    fixed = ov.convert_model(module, example_input=example)
+    opened = fixed.clone()
+    fixed.reshape({name: [1, 20] for name in example})
+    for first, second in (module, opened), (module, fixed):
+        report = blame(first, second, ROOT / "samples" / "sentences.txt", preprocess="Xenova/all-MiniLM-L6-v2")
+        assert report.to_dict()["output_db"] > 90 and report.causes == []

@@ -24,6 +24,22 @@ def pair_names(first: Sequence[Sequence[str]], second: Sequence[Sequence[str]]) 
     return dict(sorted(pairs.items()))
 
 
+def shared_inputs(reference: Backend, candidate: Backend) -> list[Input]:
+    """Return the reference's inputs. Tokens take the candidate's length, where only that is fixed."""
+    inputs = list(reference.inputs)
+    for at, to in pair_names([one.names for one in inputs], [one.names for one in candidate.inputs]).items():
+        shape = candidate.inputs[to].shape
+        if (
+            np.dtype(inputs[at].dtype).kind in "iub"
+            and shape
+            and len(shape) == 2
+            and isinstance(shape[1], int)
+            and shape[1] > 0
+        ):
+            inputs[at] = inputs[at]._replace(shape=shape)
+    return inputs
+
+
 def _laid_out(array: Array, like: Input) -> Array:
     """Return an array with its channels last or first, if only that fits."""
     if array.ndim >= 3 and not fits(array.shape, like):
