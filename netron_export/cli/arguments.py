@@ -25,7 +25,7 @@ COMMANDS = {
 }
 
 _MODEL = (
-    "an OpenVINO IR (.xml), .onnx, .pt2 or .pte file, an export, a folder of models, "
+    "an OpenVINO IR (.xml), .onnx, .pt2, .pte or .tflite file, an export, a folder of models, "
     "hf://owner/repo[@revision][/path], or - for standard input"
 )
 _PREPROCESS = "what prepares raw samples: a folder, a hub name or FILE.py:NAME (default: what is beside the model)"

@@ -60,7 +60,7 @@ class Store:
     """That of a source without numbers, such as an export. A reader that has them overrides it."""
 
     kind = ""
-    """The framework of the model: ``OpenVINO``, ``ONNX`` or ``PyTorch``."""
+    """The framework of the model: ``OpenVINO``, ``ONNX``, ``PyTorch`` or ``TFLite``."""
     lacks = ""
     """Why the settings in a file of weights could not be read."""
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from netron_export.graph import notes
 from netron_export.graph.desc import NodeDesc
-from netron_export.ops import onnx, onnxruntime, openvino, torch
+from netron_export.ops import onnx, onnxruntime, openvino, tflite, torch
 from netron_export.ops.record import Op
 from netron_export.ops.spelling import spell
 
@@ -21,7 +21,13 @@ NOT_OPERATIONS = ENDS | {CONST, FUNCTION}
 
 MAX_SHOWN_VALUES = 16
 
-DOMAINS: dict[str, dict[str, Op]] = {**torch.DOMAINS, **onnxruntime.DOMAINS, **onnx.DOMAINS, **openvino.DOMAINS}
+DOMAINS: dict[str, dict[str, Op]] = {
+    **tflite.DOMAINS,
+    **torch.DOMAINS,
+    **onnxruntime.DOMAINS,
+    **onnx.DOMAINS,
+    **openvino.DOMAINS,
+}
 UNKNOWN = Op()
 """The record of every operator that is in no table."""
 

@@ -9,7 +9,7 @@ from enum import Enum
 from netron_export import ops
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, clone, has_weights, rebuilt
-from netron_export.graph.dtypes import narrow_width
+from netron_export.graph.dtypes import INDEX_TYPES, narrow_width
 from netron_export.graph.numbers import whole_number
 from netron_export.graph.scheme import Status
 from netron_export.graph.status_notes import set_status
@@ -45,7 +45,7 @@ def computes(node: NodeDesc, op: Op) -> bool:
 def _fed_width(node: NodeDesc, arriving: Widths) -> int:
     """Integer operators and compiled kernels take the integers themselves."""
     for port in node.inputs:
-        if port.port_id in arriving:
+        if port.port_id in arriving and (arriving[port.port_id] or port.precision not in INDEX_TYPES):
             return arriving[port.port_id] or narrow_width(port.precision)
     return 0
 

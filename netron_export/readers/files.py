@@ -15,12 +15,11 @@ from netron_export.errors import ExportError
 from netron_export.graph import limits
 from netron_export.graph.desc import GraphDesc
 
-SUFFIXES = {".xml": None, ".onnx": "onnx.model", ".pt2": "torch.pt2", ".pte": "executorch.method"}
+SUFFIXES = {".xml": None, ".onnx": "onnx.model", ".pt2": "torch.pt2", ".pte": "executorch.method", ".tflite": "tflite"}
 
 _UNSUPPORTED = {
     ".bin": "this is the .bin with the weights. Pass the .xml file beside it.",
     ".ptd": "this is the .ptd with an ExecuTorch program's weights. Pass the .pte file beside it.",
-    ".tflite": "this is a TensorFlow Lite (.tflite) model. Convert it with `ovc model.tflite`, and pass that .xml.",
     ".ort": "this is ONNX Runtime's own .ort format. Pass the .onnx file that it was converted from.",
     ".gguf": "this is a GGUF file, which has weights but no graph. Export the model with Optimum, as an IR.",
     **dict.fromkeys(
@@ -29,7 +28,7 @@ _UNSUPPORTED = {
     ),
 }
 # For such a file under another name, or on standard input.
-_SIGNATURES = {".gguf": rb"GGUF", ".tflite": rb"....TFL3", ".ort": rb"....ORTM", ".ptd": rb"....FT01"}
+_SIGNATURES = {".gguf": rb"GGUF", ".ort": rb"....ORTM", ".ptd": rb"....FT01"}
 
 
 def _refuse_stand_in(head: bytes) -> None:
@@ -64,6 +63,8 @@ def _read_xml(stream: IO[bytes], path: Path | None) -> GraphDesc:
     head = stream.read(4096)
     if re.match(rb"....ET[0-9]{2}", head, re.DOTALL):
         raise ExportError("this is an ExecuTorch program. Pass it as a file whose name ends in .pte.")
+    if head[4:8] == b"TFL3":
+        raise ExportError("this is a TensorFlow Lite model. Pass it as a file whose name ends in .tflite.")
     _refuse_stand_in(head)
     if (graph := ir_repeats.read(stream, path)) is not None:
         return graph

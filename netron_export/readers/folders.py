@@ -170,7 +170,7 @@ def models_in(folder: Path | hub.Address) -> Models[Any]:
     except OSError as error:
         raise ExportError(_unreadable(error)) from error
     if not files:
-        raise ExportError(f"{folder}: this folder has no model. Pass an .xml, .onnx, .pt2 or .pte file.")
+        raise ExportError(f"{folder}: this folder has no model. Pass an .xml, .onnx, .pt2, .pte or .tflite file.")
     return _named_models(folder, files)
 
 

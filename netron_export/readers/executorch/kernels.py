@@ -11,8 +11,8 @@ from netron_export.graph.status_notes import set_status
 from netron_export.readers.builder import Builder
 from netron_export.readers.executorch.program import scalar_type
 from netron_export.readers.executorch.signatures import argument_names
-from netron_export.readers.executorch.tables import Table, damaged
 from netron_export.readers.executorch.values import Values
+from netron_export.readers.flatbuffer import Table, damaged
 from netron_export.readers.torch import calls
 
 # Their plain numbers are settings. Those of any other operator may be scales, under names that we do not know.

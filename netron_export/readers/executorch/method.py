@@ -19,8 +19,8 @@ from netron_export.readers.builder import Builder, functions_graph
 from netron_export.readers.executorch import xnnpack
 from netron_export.readers.executorch.kernels import add_kernel_call, operation_of
 from netron_export.readers.executorch.program import Program, Step, instructions, is_constant_method, open_program
-from netron_export.readers.executorch.tables import Table, damaged, item, part
 from netron_export.readers.executorch.values import Values
+from netron_export.readers.flatbuffer import Table, damaged, item, part
 from netron_export.readers.settings import note_settings
 from netron_export.readers.torch.calls import Operand
 from netron_export.support.text import first_few

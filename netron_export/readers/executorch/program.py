@@ -14,7 +14,7 @@ from netron_export.errors import ExportError
 from netron_export.graph.desc import Dim
 from netron_export.graph.dtypes import UNKNOWN, elements, stored_bytes
 from netron_export.readers.builder import TensorType
-from netron_export.readers.executorch.tables import Allowance, Table, damaged, item, part, unpacked
+from netron_export.readers.flatbuffer import Allowance, Table, damaged, item, part, unpacked
 from netron_export.support.text import unique
 
 _IDENTIFIER = b"ET12"

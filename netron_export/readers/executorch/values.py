@@ -9,7 +9,7 @@ from netron_export.graph.desc import NodeDesc
 from netron_export.graph.dtypes import elements
 from netron_export.readers.builder import Builder, TensorType
 from netron_export.readers.executorch.program import Declared, Kind, declared_tensor
-from netron_export.readers.executorch.tables import Table, damaged, item
+from netron_export.readers.flatbuffer import Table, damaged, item
 from netron_export.readers.torch.calls import Operand
 from netron_export.support.text import unique
 

@@ -15,10 +15,10 @@ from netron_export.graph.status_notes import set_status
 from netron_export.readers import bodies
 from netron_export.readers.builder import Builder, Tensor
 from netron_export.readers.executorch.program import Program
-from netron_export.readers.executorch.tables import Allowance, Table, damaged, part, unpacked
 from netron_export.readers.executorch.values import may_be_shared
 from netron_export.readers.executorch.xnnpack_nodes import KINDS, NodeKind
 from netron_export.readers.executorch.xnnpack_values import Value, constant_of, read_values
+from netron_export.readers.flatbuffer import Allowance, Table, damaged, part, unpacked
 
 BACKEND = "XnnpackBackend"
 

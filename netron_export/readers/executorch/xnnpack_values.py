@@ -8,7 +8,7 @@ from netron_export.graph.desc import Constant
 from netron_export.graph.dtypes import UNKNOWN, elements, stored_bytes, width
 from netron_export.graph.scheme import Scheme
 from netron_export.readers.builder import TensorType
-from netron_export.readers.executorch.tables import Table
+from netron_export.readers.flatbuffer import Table
 
 _TYPES = dict(enumerate("f32 f16 i8 u8 i32 i8 i32 i4 i8 i4 i8 i32 f32 bf16".split(), 1))
 _DYNAMIC_TYPES = 9, 11

@@ -21,7 +21,7 @@ from netron_export.reports.diff.kernels import is_compiled
 from netron_export.reports.diff.lowered import compare_statuses, operators
 from netron_export.reports.diff.pair import Change
 
-OPENVINO, ONNX, PYTORCH = "OpenVINO", "ONNX", "PyTorch"
+OPENVINO, ONNX, PYTORCH, TFLITE = "OpenVINO", "ONNX", "PyTorch", "TFLite"
 # What only one framework says. An export does not name its source's kind, but it keeps these.
 _IR_ATTRIBUTES = frozenset({"auto_broadcast", "transpose_a", "pads_begin", "special_zero", "destination_type"})
 _ONNX_OPERATORS = frozenset(
@@ -38,7 +38,9 @@ def _spelled_kind(graph: GraphDesc) -> str:
         spelled = source_type(node)
         is_traced = "metatype" in node.attrs or notes.MODULE in node.notes
         is_traced_call = is_traced and spelled.islower() and node.node_type not in ops.NOT_OPERATIONS
-        if spelled.startswith("aten.") or is_traced_call:
+        if spelled.startswith(("tflite.", "tflite_custom.")):
+            kinds.add(TFLITE)
+        elif spelled.startswith("aten.") or is_traced_call:
             kinds.add(PYTORCH)
         elif spelled in _ONNX_OPERATORS or notes.OPSET in node.notes:
             kinds.add(ONNX)

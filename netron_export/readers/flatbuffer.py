@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from netron_export.errors import ExportError, require
 
-_flatbuffers = require("flatbuffers", "reading a .pte file")
+_flatbuffers = require("flatbuffers", "reading a .pte or .tflite file")
 
 _OFFSET_BYTES = 4
 _LONGEST_VECTOR = 8_000_000
@@ -18,7 +18,7 @@ _Item = TypeVar("_Item")
 
 
 def damaged(cause: str) -> ExportError:
-    return ExportError(f"this ExecuTorch file is damaged: {cause}. Download or write it again.")
+    return ExportError(f"this file is damaged: {cause}. Download or write it again.")
 
 
 def item(items: list[_Item], index: int, what: str) -> _Item:
@@ -43,7 +43,7 @@ def part(data: memoryview, start: int, size: int) -> memoryview:
 class Allowance:
     """Bounds the time and the memory that reading one file takes."""
 
-    def __init__(self, mapping: mmap.mmap) -> None:
+    def __init__(self, mapping: mmap.mmap | bytes) -> None:
         self.mapping = mapping
         self.left = 200_000 + 2 * len(mapping)
         self.regions: set[int] = set()
@@ -51,7 +51,7 @@ class Allowance:
     def release(self) -> None:
         """A system may map megabytes of weights around each byte that is read, and counts them as our memory."""
         self.regions.clear()
-        if hasattr(mmap, "MADV_DONTNEED"):
+        if isinstance(self.mapping, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
             self.mapping.madvise(mmap.MADV_DONTNEED)
 
     def visit(self, position: int) -> None:
@@ -98,9 +98,9 @@ class Table:
         part(self.data, head + _OFFSET_BYTES, length * item_bytes)
         return head + _OFFSET_BYTES, length
 
-    def number(self, field: int, code: str = "I") -> int:
+    def number(self, field: int, code: str = "I", default: int = 0) -> int:
         position = self._field(field)
-        return int(unpacked(code, self.data, position)[0]) if position else 0
+        return int(unpacked(code, self.data, position)[0]) if position else default
 
     def real(self, field: int, code: str = "f") -> float:
         position = self._field(field)
@@ -119,9 +119,13 @@ class Table:
             raise damaged(f"a tensor has {self.length(field):,} axes")
         return tuple(max(size, -1) for size in self.numbers(field, code))
 
+    def span(self, field: int) -> tuple[int, int]:
+        """Return where a vector of bytes starts, and its length."""
+        return self._vector(field, 1)
+
     def blob(self, field: int) -> memoryview:
         """Return a view, which reads none of the bytes."""
-        return part(self.data, *self._vector(field, 1))
+        return part(self.data, *self.span(field))
 
     def text(self, field: int) -> str:
         encoded = self.blob(field)
