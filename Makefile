@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 BIOME := $(BIN)/biome
 FUZZ_SECONDS ?= 120
-FUZZ_READERS ?= ir onnx pt2 pte
+FUZZ_READERS ?= ir onnx pt2 pte tflite
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export NNCF_CI := 1

@@ -15,7 +15,7 @@ import pytest
 
 import netron_export
 from netron_export.cli import main
-from tests import zoo
+from tests import tflite_zoo, zoo
 from tests.accuracy import language
 from tests.conftest import ROOT
 
@@ -31,6 +31,7 @@ def workspace(tmp_path, monkeypatch):
     zoo.saved(zoo.demo(), tmp_path)
     zoo.saved(zoo.demo_int8(), tmp_path, "model_int8")
     np.savez(tmp_path / "samples.npz", image=np.concatenate(list(zoo.calibration_data().get_data())))
+    (tmp_path / "model.tflite").write_bytes(tflite_zoo.cnn())
     shutil.copytree(ROOT / "samples", tmp_path / "samples")
     (tmp_path / "browser.py").write_text("import sys, urllib.request\nurllib.request.urlopen(sys.argv[1]).read()")
     monkeypatch.chdir(tmp_path)

@@ -64,9 +64,7 @@ def test_slip_in_a_command_is_named(command):
 @pytest.mark.parametrize(
     ("suffix", "head", "named"),
     [
-        ("tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         ("ort", b"\x14\0\0\0ORTM", ".ort format"),
-        ("pte", b"\x1c\0\0\0ET12", "ExecuTorch"),
         ("gguf", b"GGUF\3\0\0\0", "GGUF"),
     ],
 )
@@ -74,3 +72,9 @@ def test_other_format_is_named_by_its_suffix_or_its_content(suffix, head, named,
     for name in f"model.{suffix}", "model.download":
         (tmp_path / name).write_bytes(head + bytes(64))
         assert named in command(name).stderr
+
+
+@pytest.mark.parametrize(("suffix", "identifier"), [(".pte", b"ET12"), (".tflite", b"TFL3")])
+def test_flatbuffer_under_another_name_is_told_its_suffix(suffix, identifier, tmp_path, command):
+    (tmp_path / "model.download").write_bytes(b"\x1c\0\0\0" + identifier + bytes(64))
+    assert f"ends in {suffix}" in command("model.download").stderr

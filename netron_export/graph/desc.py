@@ -70,7 +70,9 @@ class Constant:
     has_input_scale: bool = field(default=False, compare=False)
     """It holds the calibrated scale of the input that ``input_bits`` speaks of."""
     is_bad_scale: bool = field(default=False, compare=False)
-    """It is a scale that is given as a plain number, and that is zero or not finite."""
+    """It is, or has, a scale that is given as a plain number, and that is zero or not finite."""
+    is_shared: bool = field(default=False, compare=False)
+    """It is a Const's, and its key is the same in every body that holds this stored tensor."""
 
 
 @dataclass(slots=True, init=False)

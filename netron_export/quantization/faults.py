@@ -238,7 +238,7 @@ class _Search:
                     yield Fault(node.name, found)
             elif node.node_type == "FakeQuantize" and self._has_empty_range(level, at):
                 yield Fault(node.name, ZERO_SCALE)
-            for port in node.inputs:
+            for port in node.outputs if node.node_type == ops.CONST else node.inputs:
                 if port.constant and port.constant.is_bad_scale:
                     yield Fault(port.constant.name, "a scale that is zero or not finite")
             for body in level.bodies.get(at, ()):

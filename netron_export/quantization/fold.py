@@ -60,12 +60,17 @@ def _body_prefix(prefix: str, node: NodeDesc, label: str) -> str:
     return f"{prefix}{node.node_id}/{label}/"
 
 
+def _key(prefix: str, node: NodeDesc) -> str:
+    given = node.outputs[0].constant if node.outputs else None
+    return given.key if given and given.is_shared else prefix + node.node_id
+
+
 def constants_by_key(graph: GraphDesc, prefix: str = "") -> dict[str, NodeDesc]:
     """Return the Consts of a graph and its bodies, by the keys that their rows get."""
     constants = {}
     for node in graph.nodes:
         if node.node_type == ops.CONST:
-            constants[prefix + node.node_id] = node
+            constants[_key(prefix, node)] = node
         for label, body in node.bodies.items():
             constants |= constants_by_key(body, _body_prefix(prefix, node, label))
     return constants
@@ -109,7 +114,7 @@ class _Folding:
 
     def _take_constant(self, at: int, node: NodeDesc) -> None:
         port = node.outputs[0]
-        key, given = self.prefix + node.node_id, port.constant
+        key, given = _key(self.prefix, node), port.constant
         if given is None:
             constant = Constant(node.name, key)
         else:
@@ -311,7 +316,7 @@ def unfolded(graph: GraphDesc, folded: GraphDesc) -> GraphDesc:
                     for label, body in node.bodies.items()
                 }
             if node.node_type == ops.CONST:
-                weight = weights.get(prefix + node.node_id)
+                weight = weights.get(_key(prefix, node))
                 mark = weight and Constant(node.name, weight.key, bits=weight.bits, overhead=weight.overhead)
                 node.outputs = [_bare(port, mark) for port in node.outputs]
         return rebuilt(graph, nodes)

@@ -79,6 +79,7 @@ def _constant(name: str, facts: Element) -> Constant:
     # Each element is one use. Uses of one tensor carry the same number.
     constant = Constant(name, "", None, int(facts.get("bits", 0)), int(facts.get("scale_bytes", 0)))
     constant.key = f"shared {facts.get('shared')}" if "shared" in facts.attrib else f"single {id(constant)}"
+    constant.is_shared = "shared" in facts.attrib
     return constant
 
 

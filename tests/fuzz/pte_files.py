@@ -2,13 +2,13 @@
 
 import struct
 
-from tests.readers.executorch import programs
-
 SUFFIX = ".pte"
 ODD_NUMBERS = [0, 1, 2, 3, 4, 5, 8, 11, 49, 255, 65535, 2**31 - 1, 2**31, 2**32 - 1]
 
 
 def write_seeds(corpus):
+    from tests.readers.executorch import programs  # it loads PyTorch, which the other users of `mutate` do without
+
     contents = [programs.content(name) for name in ("cnn", "block", "8da4w", "cached")]
     contents += [programs.content("cached", delegate=False), programs.content("cnn", extract_delegate_segments=False)]
     contents.append(contents[1].replace(b"XnnpackBackend", b"SomeNewBackend"))

@@ -18,7 +18,7 @@ from huggingface_hub import constants, hf_api
 from netron_export import ExportError, blame, check, diff, load, profile, save, summarize
 from netron_export.cli import main
 from netron_export.readers.hub import Address, address_of
-from tests import onnx_zoo
+from tests import onnx_zoo, tflite_zoo
 
 MODELS = Path(__file__).parents[1] / "fixtures" / "models"
 COMMIT = "c0" * 20
@@ -125,6 +125,13 @@ def test_only_gates_fetch_the_bin_and_the_cache_does_not_change_an_export(hub):
     save("hf://us/one", "second.xml")
     assert Path("first.xml").read_bytes() == Path("second.xml").read_bytes()
     assert not diff("first.xml", "hf://us/one")
+
+
+def test_tflite_files_are_models_of_a_repository(hub):
+    hub.repos["lite"] = {"cnn.tflite": tflite_zoo.cnn(), "labels.txt": b"cat"}
+    assert {node.name for node in load("hf://us/lite").nodes} >= set(tflite_zoo.LAYERS)
+    assert not diff("hf://us/lite", "hf://us/lite/cnn.tflite")
+    assert hub.fetched == ["cnn.tflite"]
 
 
 def test_the_command_is_quiet_and_names_its_export_after_the_model(hub):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from netron_export import load
-from tests import torch_zoo, tvm_zoo, zoo
+from tests import tflite_zoo, torch_zoo, tvm_zoo, zoo
 from tests.graphs import chain, connections
 from tests.writers import parsers
 
@@ -39,6 +39,7 @@ SOURCES = {
     "partitioned": lambda _: torch_zoo.executorch_stages()["partitioned"],
     "lowered": lambda _: torch_zoo.executorch_stages()["lowered"],
     ".pte": pte_file,
+    ".tflite": lambda folder: written(lambda data, path: path.write_bytes(data), tflite_zoo.cnn(), folder / "m.tflite"),
     "relax": lambda _: tvm_zoo.Branching,
 }
 EXECUTORCH = "partitioned", "lowered", ".pte"

@@ -22,10 +22,11 @@ from netron_export.readers import bodies
 from netron_export.readers.builder import Builder, Tensor, TensorType, functions_graph, note_names, worth_reading
 from netron_export.readers.flatbuffer import Allowance, Table, damaged, item, part
 from netron_export.readers.settings import note_settings
-from netron_export.readers.tflite.schema import OPERATORS, options_of
+from netron_export.readers.tflite.schema import OPERATORS, custom_settings, options_of
 from netron_export.readers.tflite.tensors import Buffers, computed_type, declared_tensors, has_bad_scale, scheme_of
 
 _QUANTIZERS = "QUANTIZE", "DEQUANTIZE"
+_READS_NO_NUMBERS = "ShapeOf", "Rank", "Assign", "ReadValue"
 _LOOPS = "WHILE", "STABLEHLO_WHILE"
 # For the operators whose operands are their bodies' inputs: the first of those.
 _FIRST_ARGUMENT = {"IF": 1, "STABLEHLO_CASE": 1, "CALL": 0, "STABLEHLO_COMPOSITE": 0, **dict.fromkeys(_LOOPS, 0)}
@@ -64,6 +65,11 @@ def _module(name: str) -> str:
     return ".".join(filter(None, scopes))
 
 
+def _custom_options(operator: Table) -> memoryview:
+    """Large ones lie behind the FlatBuffer."""
+    return operator.blob(5) or part(operator.data, operator.number(9, "Q"), operator.number(10, "Q"))
+
+
 class _Model:
     def __init__(self, content: mmap.mmap | bytes, path: Path | None) -> None:
         self.root = Table.root(memoryview(content), Allowance(content))
@@ -96,6 +102,7 @@ class _Subgraph:
             self.operators.append(_Operator(table, builtin, custom, self._indices(table, 1), outputs))
         self.states_ranks = any(tensor.has_rank for tensor in self.tensors)
         self.written = {index for operator in self.operators for index in operator.outputs}
+        self.has_modules = any("/" in self.tensors[index].type.name for index in self.written)
         self.schemes = {index: handed_in[at] for at, index in enumerate(self.inputs) if at in handed_in}
         self.produced: dict[int, Tensor] = {}
         self.name_counts: Counter[str] = Counter()
@@ -147,6 +154,11 @@ class _Subgraph:
             constant.opaque = True
         start, size = item(buffers.spans, tensor.buffer, "buffer") if tensor.buffer else (0, 0)
         needed = stored_bytes(precision, shape)
+        if size:
+            # Signatures share their weights. Within one, a converter also joins tensors that are equal by chance.
+            self.buffer_uses[tensor.buffer] += 1
+            constant.key = f"buffer {tensor.buffer} use {self.buffer_uses[tensor.buffer]} as {precision}{shape}"
+            constant.is_shared = True
         if not size or tensor.is_sparse:
             return
         if size < needed:
@@ -198,24 +210,25 @@ class _Subgraph:
             self.builder.connect(tensor, node, position)
         for index, port in zip(operator.outputs, node.outputs, strict=True):
             self.produced[index] = node, port
-        if module := _module(name):
+        if operator.builtin == "DENSIFY" and operator.inputs and operator.inputs[0] in self.schemes:
+            self.schemes.update(dict.fromkeys(operator.outputs, self.schemes[operator.inputs[0]]))
+        if (module := _module(name)) or (self.has_modules and ops.op_of(node).weights):
             node.notes[notes.MODULE] = module
-        if node_type == "FakeQuantize" and "num_bits" in attrs:
+        if node_type == "FullyConnected":
+            attrs["transpose_b"] = "true"  # its weight always has a row for each output
+        elif node_type == "FakeQuantize" and "num_bits" in attrs:
             node.notes[notes.BITS] = attrs["num_bits"]
         elif node_type in ("ReadValue", "Assign") and 0 in operands:
             handle, _ = operands[0]
             attrs["variable_id"] = handle.attrs.get("shared_name", handle.name)
         elif node_type == ops.DELEGATE:
             node.notes[notes.BACKEND] = operator.custom
-            size = operator.table.length(5) or len(part(self.table.data, *self._large_options(operator)))
-            attrs["bytes"] = str(size)
+            attrs["bytes"] = str(len(_custom_options(operator.table)))
+        elif is_custom and ops.op_of(node) is not ops.UNKNOWN:  # those of any other may hold weights
+            attrs.update(custom_settings(_custom_options(operator.table)))
         self._add_bodies(node, operator)
         if status := self._stated_status(node, operator):
             set_status(node, status)
-
-    @staticmethod
-    def _large_options(operator: _Operator) -> tuple[int, int]:
-        return operator.table.number(9, "Q"), operator.table.number(10, "Q")
 
     def _stated_status(self, node: NodeDesc, operator: _Operator) -> Status | None:
         """Return what no quantizer in the graph shows. All other statuses are found as in any model."""
@@ -224,20 +237,19 @@ class _Subgraph:
         # A Flex operator is one of TensorFlow's, whose weights are its operands.
         if node.node_type == ops.DELEGATE or (is_foreign and op is ops.UNKNOWN and operator.custom[:4] != "Flex"):
             return UNKNOWN_STATUS
+        if op.looks_up or op.only_moves or op.is_quantizer or node.bodies or node.node_type in _READS_NO_NUMBERS:
+            return None
         weights, data = [], []
         for port in node.inputs:
             index = operator.inputs[int(port.port_id)]
             producer, _ = self.produced[index]
-            if port.port_id in op.weights and node.node_type not in ("MatMul", "Gather"):
-                if producer.node_type == "ReadValue":
-                    return UNKNOWN_STATUS
+            is_stored = producer.node_type == ops.CONST or index in self.schemes
+            if port.port_id in op.weights and is_stored:
                 weights.append(index)
-            elif port.port_id in op.weights and (producer.node_type == ops.CONST or index in self.schemes):
-                weights.append(index)
-            elif producer.node_type != ops.CONST and port.port_id not in op.bias:
+            elif port.port_id in op.weights and producer.node_type == "ReadValue" and node.node_type != "MatMul":
+                return UNKNOWN_STATUS  # a model that can be trained keeps its weights in variables
+            elif not is_stored and port.port_id not in op.bias:
                 data.append(self.tensors[index])
-        if op.looks_up or op.only_moves or op.is_quantizer or node.bodies or node.node_type in _READS_NO_NUMBERS:
-            return None
         if not weights:
             bits = max((tensor.bits for tensor in data), default=0)
             return Status(None, bits) if bits else None
@@ -300,9 +312,6 @@ class _Subgraph:
         self._name_by_signature(parameters, self.inputs, 0)
         self._name_by_signature(results, self.outputs, 1)
         return parameters, results
-
-
-_READS_NO_NUMBERS = "ShapeOf", "Rank", "Assign", "ReadValue"
 
 
 def _read(content: mmap.mmap | bytes, path: Path | None, name: str, subgraph: int | None) -> GraphDesc:

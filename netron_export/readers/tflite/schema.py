@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from netron_export.errors import require
 from netron_export.readers.flatbuffer import Table
+
+_flexbuffers = require("flatbuffers.flexbuffers", "reading a .tflite file")
+_MOST_SETTINGS, _LARGEST_SETTINGS = 64, 2048
 
 TYPES = dict(
     enumerate(
@@ -181,3 +185,21 @@ def options_of(operator: Table) -> dict[str, str]:
             if name != "-" and (text := _option(table, field, kind, int(default or 0))):
                 options[name] = text
     return options
+
+
+def custom_settings(options: memoryview) -> dict[str, str]:
+    """Return the single numbers in a custom operator's options, if those are a FlexBuffer's map, as most are."""
+    if len(options) > _LARGEST_SETTINGS:
+        return {}
+    settings = {}
+    try:
+        entries = _flexbuffers.GetRoot(bytes(options)).AsMap
+        for at in range(min(len(entries), _MOST_SETTINGS)):
+            key, value = entries.Keys[at].AsKey, entries.Values[at]
+            if value.IsBool or value.IsInt:
+                settings[key] = str(value.Value).lower()
+            elif value.IsFloat:
+                settings[key] = f"{value.AsFloat:g}"
+    except Exception:  # the library checks nothing, so other bytes make it fail in any way
+        return {}
+    return settings
