@@ -46,10 +46,17 @@ def _torch(source: Any, data: Data | None) -> Backend:
     return TorchBackend(source, data)
 
 
+def _litert(source: Any, data: Data | None) -> Backend:
+    from netron_export.backends.litert.backend import LiteRtBackend
+
+    return LiteRtBackend(source)
+
+
 BACKENDS = (
     Registration("OpenVINO", ".xml", "openvino.model", _openvino, "{stem}.bin"),
     Registration("ONNX", ".onnx", "onnx.model", _onnx, "{name}.data"),
     Registration("PyTorch", ".pt2", "torch.objects", _torch),
+    Registration("TFLite", ".tflite", "tflite", _litert),
 )
 
 
@@ -88,8 +95,9 @@ def load(source: Any, data: Data | None = None, runtime: str | None = None) -> B
             "for settings of your own, compile with PERF_COUNT, run, and pass the compiled model to summarize or diff."
         )
     is_file = isinstance(source, Path)
+    reader = "tflite" if isinstance(source, bytes | bytearray) else readers.framework_reader(source)
     for one in BACKENDS:
-        if one.suffix == source.suffix.lower() if is_file else one.reader == readers.framework_reader(source):
+        if one.suffix == source.suffix.lower() if is_file else one.reader == reader:
             return one.load(source, data)
     for name in plugins.names(plugins.BACKENDS):
         backend: Backend | None = plugins.load(plugins.BACKENDS, name)(source)

@@ -74,11 +74,13 @@ def _entrant(model: Any, data: Data | None, folder: Path) -> _Entrant:
     progress.report("compiling")
     name = model_file(Path(model)).name if isinstance(model, str | os.PathLike) else ""
     if name.lower().endswith((".pte", ".pt2")):  # loading it would advise on how to compare it
-        raise ExportError(f"{name}: only OpenVINO and ONNX models can be profiled. Convert it to one of those.")
+        raise ExportError(f"{name}: only OpenVINO, ONNX and TFLite models can be profiled. Convert it to one of those.")
     backend = backends.load(model)
     with _about(name):
         if not isinstance(backend, Timed):
-            raise ExportError(f"a model in {backend.runtime} cannot be profiled. Pass an OpenVINO or ONNX model.")
+            raise ExportError(
+                f"a model in {backend.runtime} cannot be profiled. Pass an OpenVINO, ONNX or TFLite model."
+            )
         timer = backend.timer(folder)
         sample, origin = _sample_for(backend.inputs, data)
         timer.warm_up(sample)

@@ -51,6 +51,19 @@ def scratch_folder() -> Iterator[Path]:
 
 
 @contextmanager
+def without_native_stderr() -> Iterator[None]:
+    """Drop what a native library writes to the standard error, which ``redirect_stderr`` does not reach."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
+@contextmanager
 def writing(path: str | os.PathLike[str]) -> Iterator[None]:
     """Make one line of a failure to write this file."""
     try:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from netron_export.support import plugins
-from netron_export.toolkits import nncf, onnxruntime, pt2e, torchao
+from netron_export.toolkits import litert, nncf, onnxruntime, pt2e, torchao
 from netron_export.toolkits.base import Quantization, Toolkit
 
 TOOLKITS: tuple[Toolkit, ...] = (
+    litert.Static(),
+    litert.Dynamic(),
+    litert.WeightOnly(),
     torchao.Quantize(),
     pt2e.Xnnpack(),
     pt2e.X86Inductor(),

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import base64
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from netron_export import writers
 from netron_export.display.render import html_text
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc
 from netron_export.grouping.modes import group_nodes
+from netron_export.support.output import without_native_stderr
 from netron_export.support.text import first_few
 from netron_export.writers.dot import small_svg
 
@@ -22,21 +21,9 @@ _LINES = 32  # of the outline, which are as high
 _HIDE_DEAD_WIDGET = ".jp-OutputArea-child:has(~ * .netron-export-still) > .jupyter-widgets:not(:has(*)) {display:none}"
 
 
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    """The Fontconfig in pygraphviz's wheel warns of a newer system's settings, which a notebook shows in red."""
-    kept = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)
-
-
 def _drawing(graph: GraphDesc) -> bytes | None:
-    with suppress(ExportError), _without_warnings():
+    # The Fontconfig in pygraphviz's wheel warns of a newer system's settings, which a notebook shows in red.
+    with suppress(ExportError), without_native_stderr():
         picture = small_svg(graph, _WIDTH, _HEIGHT)
         if picture and len(picture) < _LARGEST:
             return picture

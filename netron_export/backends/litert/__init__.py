@@ -1,0 +1,1 @@
+"""TFLite models, run by LiteRT's interpreter."""
