@@ -117,13 +117,13 @@ def _key(finder: Finder, metric: metrics.Metric | None, has_errors: bool) -> dic
 def beside_graph(folded: GraphDesc, verdict: Document | None) -> Panel:
     """A profile has its verdict in its graph. That of a report is given."""
     totals, finder, palette = Totals(folded.nodes), Finder(folded), colours.Palette(folded)
-    if verdict is None and totals.time and not palette.is_diff and (timing := timing_of(folded)).total:
+    run = run_of(folded)
+    if verdict is None and (totals.time or run) and not palette.is_diff and (timing := timing_of(folded)).is_measured:
         verdict = timing.verdict(is_cut="cut" in folded.view)
     has_errors = bool(verdict and verdict.cards)
     parts = [_overview(folded, totals), _changes(finder)]
     if not (has_errors and palette.metric is metrics.OWN_ERROR):  # which the verdict lists itself
         parts.append(_worst(finder, palette))
     parts += _quantization(finder, totals, is_coloured=not palette.is_diff)  # in a diff, a colour means a change
-    run = run_of(folded)
     subject = run.model if run and run.model else folded.name
     return Panel(subject, verdict, _key(finder, palette.metric, has_errors), parts)

@@ -328,7 +328,7 @@ def test_what_cannot_be_profiled_gets_one_line(plain, tmp_path, capsys):
         (["summary", tmp_path / "model.xml", "--profile"], "--data"),
         (["summary", plain, "--data", "samples.npz"], "Add --profile"),
         (["summary", tmp_path / "export.xml", "--profile"], "an export has no weights"),
-        (["summary", tmp_path / "model.pte", "--profile"], "only OpenVINO and ONNX"),
+        (["summary", tmp_path / "model.pte", "--profile"], "only OpenVINO, ONNX and TFLite"),
         ([plain, "--profile", "-o", plain], "never overwritten"),
     ]:
         assert cli.main(list(map(str, words))) == 2

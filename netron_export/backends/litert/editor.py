@@ -24,12 +24,14 @@ class LiteRtEditor:
     """An integer kernel gives only integers. So a layer that is taken from another model gets its result rounded."""
 
     def __init__(self, first: LiteRtBackend, others: Sequence[LiteRtBackend]) -> None:
-        self.first, self.rounded = first, first.spelling.rounded
+        self.first = first
+        self.rounded: dict[Tensor, Tensor] = {}
         self.copies: dict[Operator, Operator] = {}
         self.inputs: dict[Tensor, str] = {}
         """With the names of their arrays in a sample."""
         for backend in first, *others:
             self.copies |= {one: replace(one, inputs=list(one.inputs)) for one in backend.spelling.operators}
+            self.rounded |= backend.spelling.rounded
             self.inputs.update(zip(backend.spelling.graph.inputs, backend.sample_keys, strict=True))
         self.others = others
         self.added: list[Operator] = []
@@ -57,7 +59,7 @@ class LiteRtEditor:
         return self._reader(edge).inputs[int(edge.port_id)] or self.value(edge.tensor)
 
     def feed(self, edge: Edge, value: Tensor) -> None:
-        if edge.reader.backend is not self.first and value in self.rounded:
+        if edge.reader.backend is not self.first and value in self.first.spelling.rounded:
             value = self._add("DEQUANTIZE", [self.rounded[value]], value, "float32")
         if edge.reader.type != ops.OUTPUT:
             self._reader(edge).inputs[int(edge.port_id)] = value
@@ -78,8 +80,7 @@ class LiteRtEditor:
         return self._new_input(name, self.value(like))
 
     def switch(self, name: str, on: Tensor, off: Tensor) -> Tensor:
-        if off in self.rounded:
-            off = self._rounded_like(off, self.rounded[off])
+        on, off = (self._rounded_like(one, self.rounded[one]) if one in self.rounded else one for one in (on, off))
         return self._add("SELECT_V2", [self._new_input(name, constant(name, np.array(False))), on, off], on)
 
     def sum(self, first: Tensor, second: Tensor) -> Tensor:
@@ -114,14 +115,21 @@ class LiteRtEditor:
 
     def _with_integer_kernels(self) -> list[Operator]:
         """Return the operators, in which each layer that was not rewired is the integer one again."""
-        current: dict[Operator, Operator | None] = dict(self.copies)
+        current: dict[Operator, list[Operator]] = {one: [copied] for one, copied in self.copies.items()}
         for backend in self.first, *self.others:
-            for original, spelled in backend.spelling.replaced.items():
-                if all(self.copies[one].inputs == one.inputs for one in spelled):
-                    current |= {**dict.fromkeys(spelled), spelled[0]: original}
-                    for quantizer in spelled[1:]:  # for those that still read the float result
-                        current[quantizer] = operator("DEQUANTIZE", quantizer.outputs, quantizer.operands[0])
-        return [*filter(None, current.values()), *self.added]
+            for original, (layer, *quantizers) in backend.spelling.replaced.items():
+                if self.copies[layer].inputs != layer.inputs:
+                    continue
+                own = {}
+                for quantizer in quantizers:
+                    plain, integers = quantizer.operands[0], quantizer.outputs[0]
+                    if self.copies[quantizer].inputs == quantizer.inputs:
+                        current[quantizer] = []
+                    else:
+                        own[integers] = integers.like(integers.name)
+                    current[quantizer].append(operator("DEQUANTIZE", [own.get(integers, integers)], plain))
+                current[layer] = [_renamed(original, own)]
+        return [*[one for some in current.values() for one in some], *self.added]
 
     def finished(self) -> bytes:
         own, spelled = self.first.file.graph, self.first.spelling.graph
@@ -134,6 +142,8 @@ class LiteRtEditor:
 
         outputs, producers = list(own.outputs), {tensor: one for one in operators for tensor in one.outputs}
         for result, value in self.results.items():
+            if result.backend is not self.first:
+                continue
             old = own.outputs[at := self._output_number(result)]
             if old.is_quantized:
                 value = producers[value].operands[0]

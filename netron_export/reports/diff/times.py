@@ -136,4 +136,4 @@ class Times(NamedTuple):
 
 def times_of(before: GraphDesc, after: GraphDesc, in_turns: bool) -> Times | None:
     times = Times(timing_of(before, after), timing_of(after, before), in_turns)
-    return times if times.before.total and times.after.total else None
+    return times if (times.before.total and times.after.total) or (times.before.run and times.after.run) else None

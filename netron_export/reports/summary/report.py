@@ -21,7 +21,7 @@ from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, GraphDesc, NodeDesc, PortDesc, walk
 from netron_export.graph.dtypes import stored_bytes, type_text
 from netron_export.graph.file_format import format_version
-from netron_export.graph.run import own_recipe
+from netron_export.graph.run import own_recipe, run_of
 from netron_export.graph.scheme import Scheme
 from netron_export.graph.status_notes import ASSUMED_WIDTHS
 from netron_export.reports.base import Report
@@ -204,7 +204,7 @@ class Summary(Report):
         if self._delegation:
             taken, left = map(len, self._delegation)
             rows.append(["not delegated", f"{left:,} of {counted(taken + left, 'operation')}"])
-        if self._totals.time:
+        if self._totals.time or run_of(self._graph):
             rows += map(list, self._timing.facts().items())
         if advice := why_no_times(self._graph):
             rows.append(["time", advice])

@@ -45,19 +45,24 @@ class Timing(NamedTuple):
     def total(self) -> int:
         return self.by_type.total()
 
+    @property
+    def is_measured(self) -> bool:
+        """A runtime without counters gives the wall time alone."""
+        return bool(self.total or self.run)
+
     def run_dict(self) -> dict[str, Any] | None:
         return self.run._asdict() if self.run else None
 
     def facts(self) -> dict[str, str]:
         """Say how long it took, and where and how it ran."""
-        facts = {"time": f"{self.total:,} us in kernels"}
+        facts = {"time": f"{self.total:,} us in kernels"} if self.total else {}
         if run := self.run:
             facts["wall time"] = f"{run.wall_us:,} us ({run.wall_low_us:,} to {run.wall_high_us:,})"
             facts |= {"runtime": run.runtime, "device": run.device, "float precision": run.precision}
             facts |= {"inputs": run.inputs, "remark": run.remark}
         shares = [f"{name} {percent(time, self.total)}" for name, time in self.by_precision.most_common(_NAMED)]
         facts["time by precision"] = ", ".join(shares)
-        facts["conversions"] = f"{percent(self.conversions, self.total)} of the time"
+        facts["conversions"] = f"{percent(self.conversions, self.total)} of the time" if self.total else ""
         return {key: text for key, text in facts.items() if text}
 
     def to_dict(self) -> dict[str, Any]:
@@ -122,8 +127,10 @@ class Timing(NamedTuple):
     def verdict(self, is_cut: bool) -> Document:
         """Return what the page of a profile opens with."""
         facts = self.facts()
-        headline = f"Time: {facts.pop('time')}"
-        if is_cut:
+        headline = f"Time: {facts.pop('time' if self.total else 'wall time')}"
+        if is_cut and not self.total:
+            headline += ", of the whole model"
+        elif is_cut:
             headline += ", in this part of the model"
             facts = {("wall time of the whole" if name == "wall time" else name): text for name, text in facts.items()}
         return Document([listing("", list(facts.items())), *self.parts()], headline)
