@@ -57,11 +57,6 @@ def vit(count: int = COUNT) -> tuple[onnx.ModelProto, Samples]:
     return _exported(_Outputs(model, "pooler_output"), pictures(count, 112))
 
 
-def detr() -> tuple[onnx.ModelProto, Samples]:
-    model = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")  # it needs timm
-    return _exported(_Outputs(model, "logits", "pred_boxes"), pictures(COUNT, 128))
-
-
 def text_encoder() -> tuple[onnx.ModelProto, Samples]:
     name = "Xenova/all-MiniLM-L6-v2"
     tokens = transformers.AutoTokenizer.from_pretrained(name)(REVIEWS[: 3 * COUNT], padding=True, return_tensors="np")
@@ -96,7 +91,7 @@ def _nbits(model: onnx.ModelProto, samples: Samples) -> onnx.ModelProto:
     return quantizer.model.model
 
 
-MODELS = resnet, vit, detr, text_encoder, whisper_encoder, voice
+MODELS = resnet, vit, text_encoder, whisper_encoder, voice
 TOOLKITS: dict[str, Callable[[Any, Samples], Any]] = {
     "quantize_static": lambda model, samples: _through_files(quantization.quantize_static, model, Reader(samples)),
     "quantize_dynamic": lambda model, _: _through_files(quantization.quantize_dynamic, model),

@@ -16,7 +16,7 @@ import pytest
 import netron_export
 from netron_export.cli import main
 from tests import tflite_zoo, zoo
-from tests.accuracy import language
+from tests.accuracy import language, litert_cases
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.any_worker
@@ -32,6 +32,11 @@ def workspace(tmp_path, monkeypatch):
     zoo.saved(zoo.demo_int8(), tmp_path, "model_int8")
     np.savez(tmp_path / "samples.npz", image=np.concatenate(list(zoo.calibration_data().get_data())))
     (tmp_path / "model.tflite").write_bytes(tflite_zoo.cnn())
+    pictures = litert_cases.SAMPLES
+    np.savez(
+        tmp_path / "tflite_samples.npz",
+        **{name: np.concatenate([one[name] for one in pictures]) for name in pictures[0]},
+    )
     shutil.copytree(ROOT / "samples", tmp_path / "samples")
     (tmp_path / "browser.py").write_text("import sys, urllib.request\nurllib.request.urlopen(sys.argv[1]).read()")
     monkeypatch.chdir(tmp_path)
@@ -46,7 +51,7 @@ def blocks(page, syntax):
 
 
 def pages_with(syntax):
-    marks = {"executorch.md": pytest.mark.newest}
+    marks = dict.fromkeys(["executorch.md", "tflite.md"], pytest.mark.newest)
     pages = [page for page in PAGES if blocks(page, syntax) and page != LLM_PAGE]
     return [pytest.param(page, marks=marks.get(page.name, ()), id=page.name) for page in pages]
 

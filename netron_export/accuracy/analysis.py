@@ -38,8 +38,9 @@ from netron_export.accuracy.pairing.weights import find_moved_scales, layer_of_o
 from netron_export.accuracy.repair.repairs import Repairs
 from netron_export.accuracy.repair.source import LayerSource, fallback_source, weight_bytes
 from netron_export.accuracy.trials.advice import try_recipes
-from netron_export.backends.base import Alignable, Backend, Editable
-from netron_export.backends.network import Network
+from netron_export.backends.base import Alignable, Backend, Editable, Respelled
+from netron_export.backends.network import Network, folded
+from netron_export.display import metrics
 from netron_export.errors import ExportError, NotTwinsError
 from netron_export.graph.desc import GraphDesc
 from netron_export.graph.topology import Topology
@@ -223,6 +224,15 @@ class Analysis:
     @property
     def graph(self) -> GraphDesc:
         return self._candidate_network.folded if self._candidate_network else GraphDesc([], [])
+
+    def picture(self) -> GraphDesc:
+        """Return the quantized model as its file has it, with each layer's own error."""
+        graph, measured = self.graph, [layer for layer in self.layers if layer.own_db is not None]
+        dbs = {id(layer.node): layer.own_db or 0.0 for layer in measured}
+        if isinstance(self.candidate, Respelled):
+            graph, by_name = folded(self.candidate.stored_graph), {one.node.name: dbs[id(one.node)] for one in measured}
+            dbs = {id(node): by_name[node.name] for node in graph.nodes if node.name in by_name and node.inputs}
+        return metrics.with_numbers(graph, metrics.OWN_ERROR, dbs)
 
     @cached_property
     def bytes(self) -> int:

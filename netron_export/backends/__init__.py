@@ -95,9 +95,8 @@ def load(source: Any, data: Data | None = None, runtime: str | None = None) -> B
             "for settings of your own, compile with PERF_COUNT, run, and pass the compiled model to summarize or diff."
         )
     is_file = isinstance(source, Path)
-    reader = "tflite" if isinstance(source, bytes | bytearray) else readers.framework_reader(source)
     for one in BACKENDS:
-        if one.suffix == source.suffix.lower() if is_file else one.reader == reader:
+        if one.suffix == source.suffix.lower() if is_file else one.reader == readers.framework_reader(source):
             return one.load(source, data)
     for name in plugins.names(plugins.BACKENDS):
         backend: Backend | None = plugins.load(plugins.BACKENDS, name)(source)

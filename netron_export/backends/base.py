@@ -62,6 +62,12 @@ class Alignable(Protocol):
         """Take the form in which the candidate's quantizer got this model. It is called before ``graph`` is read."""
 
 
+@runtime_checkable
+class Respelled(Protocol):
+    stored_graph: GraphDesc
+    """The model as its file has it, where ``graph`` spells it otherwise. Layers have the same names in both."""
+
+
 class Editor(Protocol):
     """Scratch copies of some models of one runtime, to be rewired. It makes one program or one model."""
 

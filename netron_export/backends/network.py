@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from netron_export import ops
-from netron_export.graph.desc import NodeDesc, PortDesc, has_weights, output_index
+from netron_export.graph.desc import GraphDesc, NodeDesc, PortDesc, has_weights, output_index
 from netron_export.graph.scheme import Status
 from netron_export.graph.topology import Topology
 from netron_export.ops.record import Op
@@ -110,12 +110,16 @@ class Node:
         return next((edge for edge in self.inputs if edge.port_id == port_id), None)
 
 
+def folded(graph: GraphDesc) -> GraphDesc:
+    return drop_ranges(mark_quantized_inputs(fold_weights(graph)))
+
+
 class Network:
     def __init__(self, backend: Backend) -> None:
         graph = backend.graph
         topology = Topology(graph)
         self.backend = backend
-        self.folded = drop_ranges(mark_quantized_inputs(fold_weights(graph)))
+        self.folded = folded(graph)
         is_constant = constant_nodes(topology)
         nodes = [Node(backend, at, desc, is_constant[at]) for at, desc in enumerate(graph.nodes)]
         for node in nodes:

@@ -16,6 +16,8 @@ def framework_reader(source: object) -> str | None:
     """Tell by the names of the source's classes, so that no framework is imported to ask."""
     if hasattr(source, "get_all_nodes") and hasattr(source, "get_input_edges"):
         return "nncf.graph"
+    if isinstance(source, bytes | bytearray) and source[4:8] == b"TFL3":
+        return "tflite"
     classes = {f"{cls.__module__.partition('.')[0]}.{cls.__name__}" for cls in type(source).__mro__}
     if classes & {"openvino.Model", "openvino.CompiledModel"}:
         return "openvino.model"

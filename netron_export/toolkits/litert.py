@@ -139,7 +139,7 @@ class _LiteRt(Toolkit):
     def settings(self, fault: Fault, recipe: Recipe, models: Quantization) -> Iterator[Setting]:
         by_layer = recipe.get(_BY_LAYER, {})
         if fault.cause in ("per_tensor", "rounding", ANY_CAUSE):
-            change = {self.granularity: _BY_CHANNEL}
+            change: Recipe = {self.granularity: _BY_CHANNEL}
             coarse = {name: change for name, own in by_layer.items() if own.get(self.granularity) == _BY_TENSOR}
             for_all = change if recipe.get(self.granularity) == _BY_TENSOR else {}
             if for_all or coarse:

@@ -32,7 +32,7 @@ def test_samples_that_can_be_counted_give_the_share_that_is_done(given):
         return np.abs(expected[0] - actual[0]).mean()
 
     blame(case.original, case.quantized, given(case.samples[:4]), metric=watching)
-    assert {f"measuring the samples {share}%" for share in (0, 25, 50, 75)} <= set(lines)
+    assert {f"measuring the outputs {share}%" for share in (0, 25, 50, 75)} <= set(lines)
 
 
 @pytest.mark.parametrize("runtime", [lambda case: case, faults.read_into_openvino], ids=["onnx", "openvino"])

@@ -93,5 +93,6 @@ def test_tune_meets_its_threshold(threshold, made_by):
     report = netron_export.tune(zoo.cnn(), SAMPLES, threshold=threshold)
     assert report.met and [trial for trial in report.trials if trial.get("error")] == []
     assert len(report.model) < len(zoo.cnn())
+    assert netron_export.summarize(report.model).to_dict()["total_bytes"] == report.to_dict()["bytes"]
     for model in report.model, made_by(report.code, zoo.cnn()):
         assert db(zoo.cnn(), model) > threshold - 1.5  # it was judged on a third of these samples

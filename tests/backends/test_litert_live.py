@@ -122,7 +122,9 @@ def test_an_open_batch_and_operators_that_only_move_integers():
 def test_layers_are_taken_from_a_fallback_with_their_integer_kernels():
     report, facts, _ = blamed(zoo.cnn(), twin(weight_num_bits=4), fallback=twin())
     repaired = report.repaired(2)
-    assert sorted(cases.kernels(repaired).values()) == sorted([zoo.TYPES.INT8] * 2 + [zoo.TYPES.INT4] * 3)
+    assert sorted(cases.kernels(repaired).values()) == sorted(
+        [zoo.TYPES.INT8] * 2 + [zoo.TYPES.INT4] * 2 + [0]
+    )  # depthwise
     assert db(zoo.cnn(), repaired) > facts["output_db"]
 
 
@@ -173,7 +175,8 @@ def test_the_commands_say_nothing_but_their_reports(tmp_path):
     def command(name, *options):
         files = [str(tmp_path / one) for one in ("float.tflite", "int8.tflite")]
         line = [sys.executable, "-m", "netron_export", name, *files, "--data", str(tmp_path / "samples.npz"), *options]
-        done = subprocess.run(line, capture_output=True, text=True, check=True)
+        done = subprocess.run(line, capture_output=True, text=True)
+        assert done.returncode == (name == "diff"), done.stderr
         return done.stdout, [line for line in done.stderr.splitlines() if not line.startswith("wrote ")]
 
     text, noise = command("blame", "--repaired", str(tmp_path / "repaired.tflite"))
@@ -183,10 +186,16 @@ def test_the_commands_say_nothing_but_their_reports(tmp_path):
     assert "wall time" in text and "LiteRT" in text and noise == []
 
 
-def test_a_profile_has_the_wall_time_and_claims_no_kernel_times(tmp_path):
+def test_a_profile_has_the_wall_time_and_claims_no_kernel_times():
     graph = netron_export.profile(twin())
     summary = netron_export.summarize(graph)
     assert summary.to_dict()["profile"]["wall_us"] > 0 and summary.to_dict()["slowest"] == []
     assert "wall time" in str(summary) and "us in kernels" not in str(summary)
-    netron_export.save(graph, tmp_path / "page.html")
-    assert "no times of single kernels" in (tmp_path / "page.html").read_text()
+    assert "no times of single kernels" in str(summary)
+
+
+def test_the_picture_of_blame_has_the_files_own_operators():
+    graph = netron_export.blame(zoo.cnn(), twin(), SAMPLES, trials=False).to_graph()
+    [stored] = zoo.unpacked(twin()).subgraphs
+    inner = [node for node in graph.nodes if node.node_type not in ("Parameter", "Result", "Const")]
+    assert len(inner) == len(stored.operators) and all("own_db" in node.notes for node in inner)

@@ -18,7 +18,7 @@ from netron_export.backends.litert.spelling import Spelling
 from netron_export.backends.rounding import fake_quantize_min_max
 from netron_export.errors import ExportError
 from netron_export.graph.desc import GraphDesc
-from netron_export.readers.tflite import read_bytes
+from netron_export.readers import tflite
 from netron_export.samples.inputs import Array, Input, Sample, np
 from netron_export.support import output
 
@@ -30,7 +30,7 @@ _INPUT_STEPS, _WARM_UPS = 255, 2
 def _names(file: File, side: str) -> list[list[str]]:
     """Return for each of the ``inputs`` or ``outputs`` its name in the signature, and that of its tensor."""
     entries = getattr(file.signature, side, None) or ()
-    found = []
+    found: list[list[str]] = []
     for at, tensor in zip(getattr(file.table.subgraphs[0], side) or (), getattr(file.graph, side), strict=True):
         names = [entry.name.decode(errors="replace") for entry in entries if entry.tensorIndex == at and entry.name]
         names = list(dict.fromkeys(filter(None, [*names, tensor.name, _APPENDED.sub("", tensor.name)])))
@@ -52,7 +52,7 @@ class LiteRtBackend:
             self.model = source.read_bytes() if isinstance(source, Path) else bytes(source)
         except OSError as error:
             raise ExportError(f"{place}: {error.strerror or error}. Check the file.") from error
-        self.source = read_bytes(self.model, self.name)  # which refuses a damaged file
+        self.stored_graph = tflite.read(self.model, self.name)  # which refuses a damaged file
         self.file = parse(self.model)
         if len({one.subgraphIndex for one in self.file.table.signatureDefs or ()} | {0}) > 1:
             raise ExportError(f"{place} has several signatures, and one set of samples fits one. Convert each alone.")
@@ -106,7 +106,7 @@ class LiteRtBackend:
 
     @cached_property
     def graph(self) -> GraphDesc:
-        return read_bytes(serialize(self.spelling.graph), self.name)
+        return tflite.read(serialize(self.spelling.graph), self.name)
 
     def taking_integers(self, run: Program) -> Program:
         """Return a program of the spelling that also takes the integers which the model itself does."""
@@ -161,7 +161,7 @@ class LiteRtTimer:
     """It has the wall time alone, since the interpreter shows Python no counters."""
 
     def __init__(self, backend: LiteRtBackend) -> None:
-        self.backend, self.source = backend, backend.source
+        self.backend, self.source = backend, backend.stored_graph
         self.session = Session(backend.model, backend.file.graph)
 
     def warm_up(self, sample: Sample) -> None:
@@ -180,5 +180,5 @@ class LiteRtTimer:
         pass
 
     def kernels(self) -> Kernels:
-        graph, remark = read_bytes(self.backend.model, self.backend.name), "LiteRT gives no times of single kernels"
+        graph, remark = tflite.read(self.backend.model, self.backend.name), "LiteRT gives no times of single kernels"
         return Kernels(graph, f"LiteRT {version(PACKAGE)}", "CPU, one thread", "f32", remark)

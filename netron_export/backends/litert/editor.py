@@ -114,13 +114,17 @@ class LiteRtEditor:
         return self.first.taking_integers(run)
 
     def _with_integer_kernels(self) -> list[Operator]:
-        """Return the operators, in which each layer that was not rewired is the integer one again."""
+        """Return the operators, in which each layer that has integer weights is the integer one again."""
         current: dict[Operator, list[Operator]] = {one: [copied] for one, copied in self.copies.items()}
         for backend in self.first, *self.others:
             for original, (layer, *quantizers) in backend.spelling.replaced.items():
-                if self.copies[layer].inputs != layer.inputs:
-                    continue
-                own = {}
+                own, before = {}, []
+                for integers, spelled, now in zip(
+                    original.inputs, layer.inputs, self.copies[layer].inputs, strict=True
+                ):
+                    if integers and now and now is not spelled:
+                        own[integers] = integers.like(f"{now.name}/quantized") if integers.is_quantized else now
+                        before += [operator("QUANTIZE", [now], own[integers])] * integers.is_quantized
                 for quantizer in quantizers:
                     plain, integers = quantizer.operands[0], quantizer.outputs[0]
                     if self.copies[quantizer].inputs == quantizer.inputs:
@@ -128,7 +132,7 @@ class LiteRtEditor:
                     else:
                         own[integers] = integers.like(integers.name)
                     current[quantizer].append(operator("DEQUANTIZE", [own.get(integers, integers)], plain))
-                current[layer] = [_renamed(original, own)]
+                current[layer] = [*before, _renamed(original, own)]
         return [*[one for some in current.values() for one in some], *self.added]
 
     def finished(self) -> bytes:
@@ -148,9 +152,23 @@ class LiteRtEditor:
             if old.is_quantized:
                 value = producers[value].operands[0]
             outputs[at] = renamed.setdefault(value, value.like(old.name))
-        operators = [_renamed(one, renamed) for one in operators]
+        operators = _without_round_trips([_renamed(one, renamed) for one in operators], outputs)
         stateful = [one for one in operators if not one.outputs]
         return serialize(Graph(own.inputs, outputs, needed(operators, outputs, stateful), own.name), self.first.file)
+
+
+def _without_round_trips(operators: Sequence[Operator], outputs: Sequence[Tensor]) -> list[Operator]:
+    """Let operators read the integers themselves, where those are dequantized only to be quantized alike again."""
+    sources = {one.outputs[0]: one.operands[0] for one in operators if one.kind == "DEQUANTIZE"}
+    same: dict[Tensor, Tensor] = {}
+    for one in operators:
+        source = sources.get(one.operands[0]) if one.kind == "QUANTIZE" else None
+        if source and one.outputs[0] not in outputs and source.is_quantized_like(one.outputs[0]):
+            same[one.outputs[0]] = source
+    for tensor in same:
+        while same[tensor] in same:
+            same[tensor] = same[same[tensor]]
+    return [_renamed(one, same) for one in operators if same.keys().isdisjoint(one.outputs)]
 
 
 def _renamed(one: Operator, new: Mapping[Tensor, Tensor]) -> Operator:

@@ -81,6 +81,11 @@ class Tensor:
         )  # fmt: skip
         return scale, zero
 
+    def is_quantized_like(self, other: Tensor) -> bool:
+        if self.type != other.type or not (self.is_quantized and other.is_quantized):
+            return False
+        return all(map(np.array_equal, self._scale_and_zero(), other._scale_and_zero()))
+
     def dequantize(self, integers: Array) -> Array:
         scale, zero = self._scale_and_zero()
         return np.asarray((integers.astype(np.int64) - zero).astype(np.float32) * scale)

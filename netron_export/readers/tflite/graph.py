@@ -338,7 +338,7 @@ def _check_identifier(head: bytes) -> None:
         raise ExportError("this is no TFLite model, since it does not start as one. Download or write it again.")
 
 
-def read_bytes(data: bytes, name: str, subgraph: int | None = None) -> GraphDesc:
+def read(data: bytes, name: str = "model", subgraph: int | None = None) -> GraphDesc:
     """Return a model's graph, unfolded. Without ``subgraph``, several signatures are one box each."""
     _check_identifier(data[:8])
     return _read(data, None, name, subgraph)

@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from netron_export.accuracy.findings import SizedModel
-from netron_export.display import metrics
 from netron_export.display.document import (
     Document,
 )
@@ -128,8 +127,7 @@ class Blame(Report):
 
     def to_graph(self) -> GraphDesc:
         """Return the quantized model with each layer's own error on it: the picture, without the verdict."""
-        dbs = {id(layer.node): layer.own_db for layer in self._analysis.layers if layer.own_db is not None}
-        return metrics.with_numbers(self._analysis.graph, metrics.OWN_ERROR, dbs)
+        return self._analysis.picture()
 
     def _picture(self) -> Any:
         return self.to_graph()

@@ -17,7 +17,7 @@ from netron_export.graph.dtypes import element_type
 from netron_export.ops.layout import output_channel_axes
 from netron_export.quantization.activations import mark_quantized_inputs
 from netron_export.quantization.fold import fold_weights
-from netron_export.readers.tflite import read_bytes
+from netron_export.readers.tflite import read as read_tflite
 from tests import saved, tflite_zoo
 from tests.fuzz.tflite_files import mutate
 from tests.readers.tflite import models
@@ -52,7 +52,7 @@ def members(enum):
 
 
 def test_graph_is_the_one_that_the_schema_reads():
-    [expected], graph = tflite_zoo.unpacked(tflite_zoo.cnn()).subgraphs, read_bytes(tflite_zoo.cnn(), "cnn")
+    [expected], graph = tflite_zoo.unpacked(tflite_zoo.cnn()).subgraphs, read_tflite(tflite_zoo.cnn(), "cnn")
     nodes, operands = {node.node_id: node for node in graph.nodes}, {}
     for edge in graph.edges:
         operands.setdefault(nodes[edge.to_node].source.operator, []).append(nodes[edge.from_node].source.tensors[0])
@@ -70,7 +70,7 @@ def test_every_operator_and_type_of_the_schema_has_its_name_and_opens_in_netron(
         x = net.input(kind, (2, 2), kind)
     for name in builtins:
         x = net.add(name, [x], name, (2, 2))
-    graph = read_bytes(net.finish(x).content(), "all")
+    graph = read_tflite(net.finish(x).content(), "all")
     assert [source_type(node) for node in graph.nodes if node.source.operator is not None] == [
         f"tflite.{name}" for name in builtins
     ]
@@ -108,7 +108,7 @@ def test_every_option_of_the_schema_is_read_from_its_own_field():
             callee = Net(net).finish().index
             calls = {name: callee for name in vars(filled(kind)) if name.endswith("SubgraphIndex")}
             net.finish(net.add("ABS", [net.input("x", (1,))], "y", (1,), filled(kind, **calls, **{field: value})))
-            attrs = read_bytes(net.content(), "one").nodes[1].attrs
+            attrs = read_tflite(net.content(), "one").nodes[1].attrs
             assert re.fullmatch(text, attrs[re.sub("([A-Z])", r"_\1", field).lower()]), (kind, field)
 
 
@@ -167,7 +167,7 @@ def test_layers_that_take_their_operands_in_another_order(file):
 
 def test_output_channels_lie_where_the_quantizer_puts_its_scales():
     axes = {}
-    for node in read_bytes(tflite_zoo.cnn(), "cnn").nodes:
+    for node in read_tflite(tflite_zoo.cnn(), "cnn").nodes:
         if node.name in tflite_zoo.LAYERS and node.outputs:
             [axis] = output_channel_axes(node.node_type, node.attrs, "1")
             assert node.inputs[1].shape[axis] == node.outputs[0].shape[-1]
