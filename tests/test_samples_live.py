@@ -108,9 +108,9 @@ def test_plugin_adds_a_reader_and_a_writer(tmp_path, command, netron):
 @pytest.mark.parametrize(
     ("build", "code", "headline"),
     [
-        (zoo.demo_int8, 0, r"\*\*Passed.*saw 6 layers.*### No difference"),
+        (zoo.demo_int8, 0, r"### Passed.*saw 6 layers.*### No difference"),
         (zoo.demo, 1, "Failed, in 6 places"),
-        (lambda: zoo.quantize(zoo.build_model(3)), 1, r"\*\*Passed.*saw 8 layers.*### Layers: "),
+        (lambda: zoo.quantize(zoo.build_model(3)), 1, r"### Passed.*saw 8 layers.*### Layers.* 4 added"),
     ],
 )
 def test_workflow_step_writes_the_artifact_and_the_job_summary(build, code, headline, tmp_path, netron):

@@ -175,7 +175,8 @@ def run(tmp_path, monkeypatch, capsys):
 def test_threshold_fails_only_a_worse_model(run, metric, worse):
     case = faults.case("gemm_dynamic")
     value = JUDGES[metric](*(language.logits(model, case.samples) for model in (case.original, case.quantized)))
-    margin = blame(case.original, case.quantized, case.samples, metric=metric).to_dict()["margin"]
+    value = case.output_db(case.quantized) if metric == "db" else value  # in which each sample counts alike
+    margin = blame(case.original, case.quantized, case.samples, metric=metric, trials=False).to_dict()["margin"]
     code, _, complaint = run(["gemm_dynamic"], "--metric", metric, "--threshold", value + worse * margin * 1.1)
     assert (code, complaint) == (0, "")
     assert run(["gemm_dynamic"], "--metric", metric, "--threshold", value + worse * margin * 0.5)[0] == 2

@@ -5,7 +5,7 @@ import pytest
 from tests.accuracy import drawn
 
 # Two for each recipe, and those that have found a fault.
-SEEDS = [*range(25), 38, 57, 78, 79, 88, 106]
+SEEDS = [*range(7), *range(10, 20), 23, 33, 34, 35, 37, 46, 47, 113, 38, 57, 78, 79, 88, 106]
 
 
 @pytest.mark.newest

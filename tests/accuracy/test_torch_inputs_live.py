@@ -207,7 +207,7 @@ def test_bad_input_gets_one_line(tmp_path):
         "the second model is lowered": (model, to_edge(program), ROWS),
         "is lowered, and": (model, to_edge(program).exported_program(), ROWS),
         "a lowered model": (model, tmp_path / "model.pte", ROWS),
-        "one runs in PyTorch, and the other in ONNX": (model, tmp_path / "model.onnx", ROWS),
+        "no output can be compared": (model, tmp_path / "model.onnx", ROWS),
         "the first is the quantized one": (twin, model, ROWS),
         "training mode": (training, training.module(), randoms(2, 3, 12, 12)),
         "does not run on a sample": (model, twin, randoms(4, 63)),

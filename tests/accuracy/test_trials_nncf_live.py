@@ -252,7 +252,7 @@ def test_min_max_is_advised_where_the_mean_of_the_extremes_clips(tmp_path):
     assert "MINMAX" in best["setting"]
     made = trying.in_a_new_process(best["code"], case.original, samples, tmp_path)
     assert trying.worse_db(case, made) > trying.worse_db(case, case.quantized) + 10
-    assert judging.agree(best["output_db"], case.output_db(made, range(2, len(samples), 3)))
+    assert judging.agree(best["output_db"], case.output_db(made))
 
 
 def test_starts_fit_the_model():

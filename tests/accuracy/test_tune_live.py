@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -133,7 +132,7 @@ def test_interruption_keeps_the_best_so_far():
     def impatient(expected, actual):
         calls.append(np.array_equal(expected[0], actual[0]))
         if calls.count(False) == 12:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         return float(np.abs(expected[0] - actual[0]).mean())
 
     tuning = tune(case.original, case.samples, metric=impatient, threshold=1e-9)

@@ -62,7 +62,7 @@ def test_graph_has_the_wheel_from_a_click_until_the_reader_leaves(leaving, brows
     ],
 )
 def test_still_picture_is_low_and_legible(build, is_drawn, browser):
-    bundle, page = still_picture(prepared(build(), View(), "netron").first, "still"), browser.new_page()
+    bundle, page = still_picture(prepared(build(), View(), "netron").graphs.first, "still"), browser.new_page()
     assert ("image/svg+xml" in bundle) == is_drawn
     page.set_content(bundle["text/html"])
     assert page.locator(".still").bounding_box()["height"] < 620
@@ -90,6 +90,6 @@ def test_blame_shows_its_progress_leaves_no_trace_of_it_and_names_no_flag(tmp_pa
     Watcher(notebook, resources={"metadata": {"path": str(tmp_path)}}, timeout=300).execute()
     nbformat.validate(notebook)
     assert any(re.fullmatch(r"[^\n]+ \[\d\d:\d\d\S*\]", text) for text in passing)
-    mine, report = [output for output in notebook.cells[1].outputs if output.get("text") or output.get("data")]
+    mine, report = [one for one in notebook.cells[1].outputs if one.get("text") or one.get("data")]
     assert (mine.name, mine.text) == ("stdout", "mine\n")
     assert not re.search(r"--[a-z]", report.data["text/plain"] + report.data["text/html"])

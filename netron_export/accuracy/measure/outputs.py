@@ -37,6 +37,8 @@ class CachedSample:
     """The untouched candidate's outputs, for the first few."""
     work: int = 0
     """How many numbers the layers give for it, which the time of a run follows."""
+    error: float = 0.0
+    """The noise ratio of the untouched candidate's worst output."""
 
     @property
     def size(self) -> int:
@@ -184,6 +186,7 @@ class OutputMeasurement:
     def _cache(self, sample: Sample, expected: list[Expected], actual: Sequence[Array]) -> None:
         """Keep the first samples that fit, and the worst."""
         new = CachedSample({name: array.copy() for name, array in sample.items()}, expected)
+        new.error = self.written.comparison.last_ratio
         if len(self.cached) < _CHECKED_SAMPLES:
             new.actual = [array.copy() for array in actual]
         had_numbers = self.non_finite is None

@@ -17,6 +17,7 @@ from netron_export.toolkits.recipe import touched
 
 MOST_TRIALS = 8
 LONGEST_FIRST_SECONDS = 60
+_HIDDEN = 4  # of the noise, which is 6 dB
 _WORTH_IT = 0.89  # of the user's loss, which is 0.5 dB
 
 
@@ -34,6 +35,9 @@ def try_recipes(
     elif toolkit.calibrates(plan.recipe):
         with suppress(ExportError):  # its tensors cannot be read
             runner.hold_out_the_mildest(Network(measured.reference))
+        errors = [sample.error for sample in runner.samples]
+        if sum(errors) / len(errors) > _HIDDEN * sum(one.error for one in runner.judged) / len(runner.judged):
+            runner.hold_out_by_error(errors)  # the fault is in the loud samples, and the mild ones would hide it
     if measured.deployed is None:  # the user's model runs only without some of the runtime's shortcuts
         runner.disabled = runner.obstacles_for(measured.candidate)
     search = Search(runner, diagnose, MOST_TRIALS)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from netron_export.accuracy.metrics.outputs import Output
 from netron_export.accuracy.repair.source import weight_bytes
 from netron_export.backends.base import Alignable, Backend, Model, Optimization, tensor_reader
 from netron_export.backends.network import Network
-from netron_export.errors import ExportError, first_line
+from netron_export.errors import ExportError, first_line, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.graph.dtypes import elements
 from netron_export.samples import Data
@@ -51,6 +51,8 @@ def _contained() -> Iterator[None]:
         logging.disable(logging.CRITICAL)
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
+        if "IPython" in sys.modules:  # in a notebook, progress bars are widgets
+            stack.enter_context(require("IPython.utils.capture", "a notebook").capture_output(False, False))
         stack.enter_context(redirect_stdout(io.StringIO()))
         stack.enter_context(redirect_stderr(io.StringIO()))
         yield
@@ -186,6 +188,11 @@ class Runner:
             lost = [np.square((whole - np.delete(table[kept], at, 0).max(0)) / widths).sum() for at in range(len(kept))]
             del kept[int(np.argmin(lost))]
         self.hold_out([sample for at, sample in enumerate(self.samples) if at not in kept] or self.samples)
+
+    def hold_out_by_error(self, errors: Sequence[float]) -> None:
+        """Let every third sample judge, from the second worst on. The worst is then still seen by the calibration."""
+        worst_first = sorted(range(len(self.samples)), key=lambda at: -errors[at])
+        self.hold_out([self.samples[at] for at in sorted(worst_first[1::_JUDGED_EVERY])] or self.samples)
 
     def _evaluate(self, candidate: Backend, disabled: Collection[Optimization]) -> Evaluation:
         evaluation = Evaluation(self.metric, self.outputs)

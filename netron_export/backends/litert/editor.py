@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from netron_export import ops
 from netron_export.backends import network
@@ -14,16 +13,13 @@ from netron_export.backends.litert.session import program
 from netron_export.backends.network import Edge
 from netron_export.samples.inputs import Array, np
 
-if TYPE_CHECKING:
-    from netron_export.backends.litert.backend import LiteRtBackend
-
 _TYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 
 
 class LiteRtEditor:
     """An integer kernel gives only integers. So a layer that is taken from another model gets its result rounded."""
 
-    def __init__(self, first: LiteRtBackend, others: Sequence[LiteRtBackend]) -> None:
+    def __init__(self, first: network.Backend, others: Sequence[network.Backend]) -> None:
         self.first = first
         self.rounded: dict[Tensor, Tensor] = {}
         self.copies: dict[Operator, Operator] = {}
@@ -111,7 +107,8 @@ class LiteRtEditor:
             self._clip_before_quantizers()
         operators = [*self.copies.values(), *self.added]
         run = program(operators, self.inputs, values, self._stateful() if is_whole else [])
-        return self.first.taking_integers(run)
+        taking_integers: Program = self.first.taking_integers(run)
+        return taking_integers
 
     def _with_integer_kernels(self) -> list[Operator]:
         """Return the operators, in which each layer that has integer weights is the integer one again."""

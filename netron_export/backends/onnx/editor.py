@@ -218,6 +218,19 @@ class OnnxEditor:
                         wide = self._add("Sub", wide, self._add("Cast", offset, to=int(scale.const_value.dtype)))
                     node.replace_input_with(at, self._add("Mul", wide, scale))
 
+    def _quantized_for_bodies(self) -> list[Value]:
+        """Return the unread results of quantizers whose input a body reads.
+
+        Without them, ONNX Runtime's optimizer puts a quantizer of its own before that body, and aborts the process.
+        """
+        values = []
+        for node in self.own_nodes:
+            if node.op_type == "QuantizeLinear" and any(
+                use.node.graph is not self.graph for use in node.inputs[0].uses()
+            ):
+                values += [reader.outputs[0] for reader in node.outputs[0].consumers() if not reader.outputs[0].uses()]
+        return values
+
     def finished(self) -> Model:
         for at, old in enumerate(self.graph.outputs):
             if (new := self.results.get((self.first, old.name), old)) is not old:
@@ -232,6 +245,9 @@ class OnnxEditor:
             if value is not own[name]:
                 ir.convenience.replace_all_uses_with(value, own[name])
         self.graph.inputs[:] = [value for value in self.own_inputs if not value.is_initializer()]
-        self._keep_only(list(self.graph.outputs))
+        count = len(self.graph.outputs)
+        self._keep_only([*self.graph.outputs, *self._quantized_for_bodies()])
+        while len(self.model.graph.outputs) > count:
+            self.model.graph.outputs.pop()
         _make_names_unique(self.model)
         return ir.to_proto(self.model)

@@ -216,8 +216,7 @@ def pair():
         (lambda model, quantized: (zoo.demo(), quantized, DATA), "not twins"),
         (lambda model, quantized: (with_state(), quantized, DATA), "not twins"),
         (lambda model, quantized: (in_openvino(planted(5)), quantized, DATA), "weights are unrelated"),
-        (lambda model, quantized: (planted(), quantized, DATA), "ONNX Runtime, and the other in OpenVINO"),
-        (lambda model, quantized: (torch_zoo.module(), quantized, DATA), "PyTorch, and the other in OpenVINO"),
+        (lambda model, quantized: (torch_zoo.module(), quantized, DATA), "the float model does not run on a sample"),
     ],
 )
 def test_bad_input_gets_one_line(change, cause, pair):
