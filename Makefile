@@ -3,13 +3,14 @@ PYTHON310 ?= python3.10
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 BIOME := $(BIN)/biome
+LLAMA ?= .venv-llama/bin
 FUZZ_SECONDS ?= 120
-FUZZ_READERS ?= ir onnx pt2 pte tflite
+FUZZ_READERS ?= ir onnx pt2 pte tflite gguf safetensors
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export NNCF_CI := 1
 
-.PHONY: demo quick test lint bench pictures fuzz test-relay test-oldest test-firefox
+.PHONY: demo quick test lint bench pictures fuzz test-relay test-oldest test-firefox test-llama
 
 demo: .venv/.demo
 	$(BIN)/python samples/demo.py
@@ -29,9 +30,9 @@ lint: .venv/.test $(BIOME)
 	$(BIN)/lint-imports --no-cache
 
 # MODELS names IR files to measure in place of those that the benchmark builds.
-bench: .venv/.test out/smollm2_stateful/float.xml
+bench: .venv/.test out/smollm2_stateful/float.xml $(LLAMA)/llama-quantize
 	$(BIN)/python -m tests.install_browser
-	$(BIN)/python -m benchmarks $(MODELS)
+	PATH="$$PATH:$(abspath $(LLAMA))" $(BIN)/python -m benchmarks $(MODELS)
 
 # Optimum pins its own PyTorch and OpenVINO, so it gets a venv of its own.
 out/smollm2_stateful/float.xml:
@@ -49,6 +50,12 @@ fuzz: .venv/.test
 	$(BIN)/python $(PIP) atheris
 	for reader in $(FUZZ_READERS); do $(BIN)/python -m tests.fuzz $$reader -max_total_time=$(FUZZ_SECONDS) || exit; done
 	$(BIN)/python -m tests.fuzz.blame $(FUZZ_SECONDS)
+
+test-llama: .venv/.test $(LLAMA)/llama-quantize
+	PATH="$$PATH:$(abspath $(LLAMA))" $(BIN)/python -m pytest tests/llama
+
+$(LLAMA)/llama-quantize:
+	micromamba create --yes --quiet --prefix $(abspath $(LLAMA)/..) --channel conda-forge 'llama.cpp=*=cpu*'
 
 # Needs Firefox on the PATH, such as Debian's firefox-esr.
 test-firefox: .venv/.test

@@ -17,7 +17,7 @@ from playwright.sync_api import Browser
 from playwright.sync_api import Error as NotDrawn
 
 import netron_export
-from benchmarks import blame, llm, processes, resnet
+from benchmarks import blame, llama_cpp, llm, processes, resnet
 from netron_export import GraphDesc, save, save_for_netron
 from tests import graphs
 from tests.netron.browser import BOXES, KEEP_EVAL, chromium, stock_netron, wait_for_picture
@@ -102,6 +102,7 @@ def main(models: list[Path], out: Path) -> None:
     resnet.main(out)
     blame.main()
     llm.main()
+    llama_cpp.main(out)
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ def build_twins(folder: Path) -> None:
     np.savez(folder / "samples.npz", **{name: np.concatenate([one[name] for one in samples]) for name in samples[0]})
     twins = {
         "int4": compressed(model, "INT4_ASYM", group_size=64),
+        "int4_g32": compressed(model, "INT4_ASYM", group_size=32),
         "int8": compressed(model, "INT8_ASYM"),
         "nncf": compressed(model, "INT4_ASYM", group_size=64, ratio=RATIO, dataset=nncf.Dataset(samples)),
     }
@@ -87,18 +88,23 @@ def judge(folder: Path, names: list[str]) -> dict[str, float]:
 
 
 def compare(folder: Path) -> None:
-    if not (folder / "nncf.bin").exists():
+    if not (folder / "int4_g32.bin").exists():
         build_twins(folder)
     plain, samples = folder / "float.xml", folder / "samples.npz"
     command: list[object] = ["blame", plain, folder / "int4.xml", "--data", samples, "--metric", "kl", "--no-trials"]
-    command += ["--fallback", folder / "int8.xml", "--repaired", folder / "blame.xml"]
-    command += ["--size", weight_bytes(folder / "nncf.xml")]
-    jobs: dict[str, list[object]] = {"ours": [processes.OURS, *command], "float": [_FLOAT_RUN, plain, samples]}
-    ours, one_run = processes.side_by_side(jobs, 1).values()
-    print(f"{folder.name}. blame and its repaired model: {ours}")
-    print(f"  {ours.megabytes / one_run.megabytes:.1f}x the memory of one run of the float model")
-    divergences = judge(folder, ["int4", "nncf", "blame", "int8"])
-    print(f"  blame's KL is {1 - divergences['blame'] / divergences['nncf']:.0%} below NNCF's", flush=True)
+    command += ["--size", weight_bytes(folder / "nncf.xml"), "--fallback", folder / "int8.xml"]
+    jobs: dict[str, list[object]] = {
+        "two": [processes.OURS, *command, "--repaired", folder / "two.xml"],
+        "three": [processes.OURS, *command, "--fallback", folder / "int4_g32.xml", "--repaired", folder / "three.xml"],
+        "float": [_FLOAT_RUN, plain, samples],
+    }
+    print(folder.name)
+    costs, divergences = processes.side_by_side(jobs, 1), judge(folder, ["int4", "nncf", "two", "three", "int8"])
+    for name in "two", "three":
+        memory, gain = costs[name].megabytes / costs["float"].megabytes, 1 - divergences[name] / divergences["nncf"]
+        print(
+            f"  {name} forms: {costs[name]}, {memory:.1f}x a float run's memory, KL {gain:.0%} below NNCF's", flush=True
+        )
 
 
 def main() -> None:

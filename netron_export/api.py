@@ -11,7 +11,7 @@ from netron_export.errors import ExportError
 from netron_export.graph.desc import EdgeDesc, GraphDesc, NodeDesc
 from netron_export.grouping.modes import GroupFunction
 from netron_export.pipeline import questions
-from netron_export.pipeline.blame import blame_of, refuse_strangers, without_trials
+from netron_export.pipeline.blame import blame_of, listed, refuse_strangers, tuned, without_trials
 from netron_export.pipeline.export import export
 from netron_export.pipeline.options import GET_ATTRIBUTES_FN_TYPE, View, relabelled
 from netron_export.pipeline.profiles import profiles_of
@@ -263,13 +263,15 @@ def blame(
 ) -> Blame:
     """Run a float model and its quantized twin on samples, and find the layers that cost the accuracy.
 
-    The models are OpenVINO, ONNX or PyTorch models or files, of any two kinds. A PyTorch twin is from ``convert_pt2e``
+    The models are OpenVINO, ONNX, PyTorch or TFLite models or files, of any two kinds; or a GGUF file with its F16
+    file or its Hugging Face model.
+    A PyTorch twin is from ``convert_pt2e``
     or from torchao's ``quantize_``. ``data`` is an ``nncf.Dataset``, a ``CalibrationDataReader``, any iterable of what
     the model takes, or the path of an ``.npz``, an ``.npy`` or a folder of them; or of a text file, or a folder of
     pictures or sound. It needs no labels, and changes neither model.
 
     :param metric: ``db``, ``kl``, ``top1``, ``cosine``, or a function of both models' lists of outputs for one sample.
-    :param fallback: a third twin, such as the INT8 model, from which repaired layers are taken.
+    :param fallback: a third twin, such as the INT8 model, from which repaired layers are taken; or a list of them.
     :param trials: run the real quantizer with the settings that the causes propose, when the report is first read.
     :param preprocess: what prepares text, pictures or sound: a processor's folder or hub name, or a function from a
         path or a line to a sample. By default it is the processor beside the model.
@@ -284,7 +286,7 @@ def blame(
         refuse_strangers(report)
     if not trials:
         without_trials(report, "trials is False")
-    report._inputs = files_read(original, quantized, fallback, data=data)
+    report._inputs = files_read(original, quantized, *listed(fallback), data=data)
     return report
 
 
@@ -297,6 +299,7 @@ def tune(
     threshold: float | None = None,
     size: int | str | None = None,
     preprocess: Any = None,
+    imatrix: str | os.PathLike[str] | None = None,
 ) -> Tuning:
     """Quantize a float model with the installed toolkits, and return the best model for a goal, with its code.
 
@@ -306,11 +309,12 @@ def tune(
     :param quantized: a model whose recipe is tried first.
     :param threshold: find the smallest model that holds this value in the metric.
     :param size: or the most accurate one within so many bytes of weights, such as ``"24MB"``.
+    :param imatrix: for a GGUF file, an importance matrix that ``llama-quantize`` is to use.
 
     >>> tune("model.xml", "samples.npz", size="20kB").to_dict()["bytes"] <= 20_000
     True
     """
-    from netron_export.accuracy.trials.tuning import Goal, tuned
+    from netron_export.accuracy.trials.tuning import Goal
 
     if (threshold is None) == (size is None):
         raise ExportError("tune needs one goal. Give a threshold or a size.")
@@ -321,6 +325,6 @@ def tune(
     )
     with progress.shown():
         samples = prepared(data, preprocess, original, quantized)
-        report = Tuning(tuned(original, quantized, samples, metric, goal), goal)
-    report._inputs = files_read(original, quantized, data=data)
+        report = Tuning(tuned(original, quantized, samples, metric, goal, imatrix), goal)
+    report._inputs = files_read(original, quantized, imatrix, data=data)
     return report

@@ -61,20 +61,21 @@ def test_slip_in_a_command_is_named(command):
     assert "Did you mean `netron-export summary`?" in command("summery", saved.DEMO).stderr
 
 
+def test_other_format_is_named_by_its_suffix_or_its_content(tmp_path, command):
+    for name in "model.ort", "model.download":
+        (tmp_path / name).write_bytes(b"\x14\0\0\0ORTM" + bytes(64))
+        assert ".ort format" in command(name).stderr
+
+
 @pytest.mark.parametrize(
-    ("suffix", "head", "named"),
+    ("suffix", "identifier"),
     [
-        ("ort", b"\x14\0\0\0ORTM", ".ort format"),
-        ("gguf", b"GGUF\3\0\0\0", "GGUF"),
+        (".pte", b"\x1c\0\0\0ET12"),
+        (".tflite", b"\x1c\0\0\0TFL3"),
+        (".gguf", b"GGUF"),
+        (".safetensors", b'\x1c\0\0\0\0\0\0\0{"'),
     ],
 )
-def test_other_format_is_named_by_its_suffix_or_its_content(suffix, head, named, tmp_path, command):
-    for name in f"model.{suffix}", "model.download":
-        (tmp_path / name).write_bytes(head + bytes(64))
-        assert named in command(name).stderr
-
-
-@pytest.mark.parametrize(("suffix", "identifier"), [(".pte", b"ET12"), (".tflite", b"TFL3")])
-def test_flatbuffer_under_another_name_is_told_its_suffix(suffix, identifier, tmp_path, command):
-    (tmp_path / "model.download").write_bytes(b"\x1c\0\0\0" + identifier + bytes(64))
+def test_model_under_another_name_is_told_its_suffix(suffix, identifier, tmp_path, command):
+    (tmp_path / "model.download").write_bytes(identifier + bytes(64))
     assert f"ends in {suffix}" in command("model.download").stderr

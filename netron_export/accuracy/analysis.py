@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import TypeVar
@@ -32,20 +32,21 @@ from netron_export.accuracy.measure.layers import LayerMeasurement, failure_text
 from netron_export.accuracy.measure.outputs import OutputMeasurement, output_order
 from netron_export.accuracy.metrics.estimate import EXACT_DB, decibels, estimate_in_db
 from netron_export.accuracy.metrics.metric import metric_of
-from netron_export.accuracy.metrics.outputs import readable_outputs
+from netron_export.accuracy.metrics.outputs import Output, readable_outputs
 from netron_export.accuracy.pairing.layers import Layer, Pairing
 from netron_export.accuracy.pairing.weights import find_moved_scales, layer_of_other_checkpoint
 from netron_export.accuracy.repair.repairs import Repairs
-from netron_export.accuracy.repair.source import LayerSource, fallback_source, weight_bytes
+from netron_export.accuracy.repair.source import LayerSource, fallback_source, measure_remaining, weight_bytes
 from netron_export.accuracy.trials.advice import try_recipes
 from netron_export.backends.base import Alignable, Backend, Editable, Respelled
 from netron_export.backends.network import Network, folded
 from netron_export.display import metrics
 from netron_export.errors import ExportError, NotTwinsError
-from netron_export.graph.desc import GraphDesc
+from netron_export.graph.desc import GraphDesc, walk
 from netron_export.graph.topology import Topology
 from netron_export.grouping.modules import Placement
 from netron_export.samples import NO_SAMPLES, Data, sample_count, samples
+from netron_export.samples.inputs import Sample
 from netron_export.selection.patterns import Finder, path_text
 from netron_export.support import progress
 from netron_export.toolkits import stand_in_for, toolkit_of
@@ -58,14 +59,7 @@ _DIAGNOSED_SAMPLES = 16
 _RELATED_DB, _MOST_LONE = 3.0, 0.25
 _ONE_KIND = "layers move only between models of one kind"
 _Result = TypeVar("_Result")
-_PASS_CHECKPOINT = "Pass the checkpoint that was quantized; after training with quantizers, its weights from then."
-
-
-def _loaded(source: object, data: Data, which: str, runtime: str | None = None) -> Backend:
-    try:
-        return backends.load(source, data, runtime)
-    except ExportError as error:
-        raise ExportError(re.sub("^the model ", f"the {which} model ", str(error))) from error
+PASS_CHECKPOINT = "Pass the checkpoint that was quantized; after training with quantizers, its weights from then."
 
 
 def _aligned(backend: Backend, candidate: Backend) -> Backend:
@@ -80,17 +74,6 @@ def _aligned(backend: Backend, candidate: Backend) -> Backend:
     return backend
 
 
-def _vocabulary(network: Network) -> int:
-    """Return the rows of the largest lookup table, for each of which a language model gives a score."""
-    tables = [(0, 0)]
-    for node in network.shown:
-        for port in node.view.inputs:
-            if node.op.looks_up and port.port_id in node.op.weights and port.constant and len(port.shape) == 2:
-                tables.append((int(port.shape[0]), int(port.shape[1])))
-    words, width = max(tables)
-    return words if words != width else 0
-
-
 def _quantized_layer(layer: Layer) -> QuantizedLayer:
     return QuantizedLayer(layer.reference.node.view, layer.candidate.node.view, layer.status)
 
@@ -98,13 +81,15 @@ def _quantized_layer(layer: Layer) -> QuantizedLayer:
 class Analysis:
     """The outputs are measured at once. The layers, the causes and the repair follow on demand."""
 
+    has_graph = True
+
     def __init__(
         self,
         original: object,
         quantized: object,
         data: object,
         metric: object,
-        fallback: object = None,
+        fallbacks: Sequence[object] = (),
         runtime: str | None = None,
     ) -> None:
         if original is quantized and hasattr(original, "named_modules"):
@@ -113,18 +98,18 @@ class Analysis:
             )
         progress.report("reading")
         chosen, given = metric_of(metric), Data(data)
-        self.candidate = _loaded(quantized, given, "second", runtime)
-        self.reference = _loaded(original, given, "first")
+        self.candidate = self._load(quantized, given, "second", runtime)
+        self.reference = self._load(original, given, "first")
         self.kinds_differ = self.reference.runtime != self.candidate.runtime
         if not self.kinds_differ:
             _aligned(self.reference, self.candidate)
-        elif fallback is not None:
+        elif fallbacks:
             raise ExportError(f"a fallback serves a repair, and {_ONE_KIND}. Pass three models of one kind.")
         try:
-            self._fallback = None if fallback is None else _aligned(_loaded(fallback, given, "first"), self.candidate)
+            self._fallbacks = [_aligned(self._load(one, given, "first"), self.candidate) for one in fallbacks]
         except ExportError as error:
             raise ExportError(f"with the fallback as the first model: {error}") from error
-        self.is_by_size = fallback is not None
+        self.is_by_size = bool(fallbacks)
         """Whether the repair is the curve against the size, and not the few layers that help most."""
 
         self._lost: list[NotMeasured] = []
@@ -137,8 +122,8 @@ class Analysis:
         if (first := next(stream, None)) is None:
             raise ExportError(NO_SAMPLES)
         self._reference_network = network = self._attempt("the float model's graph", lambda: Network(self.reference))
-        outputs = self._attempt("the outputs' parts", lambda: readable_outputs(network, first)) if network else None
-        vocabulary = _vocabulary(network) if network else 0
+        outputs = self._readable_outputs(network, first) if network else None
+        vocabulary = self._vocabulary(network) if network else 0
         runners: tuple[Backend, Backend] = self.reference, self.candidate
         self.lone_outputs: list[str] = []
         """Those that only one of two kinds of model has."""
@@ -168,6 +153,25 @@ class Analysis:
         self.written, self.of_logits = measured.written.figures, measured.written.of_logits
         self.own_noise_db = decibels(measured.own_noise) if measured.is_random else None
         """How near two runs of the reference are, if they differ enough to matter."""
+
+    def _load(self, source: object, data: Data, which: str, runtime: str | None = None) -> Backend:
+        try:
+            return backends.load(source, data, runtime)
+        except ExportError as error:
+            raise ExportError(re.sub("^the model ", f"the {which} model ", str(error))) from error
+
+    def _readable_outputs(self, network: Network, first: Sample) -> list[Output] | None:
+        return self._attempt("the outputs' parts", lambda: readable_outputs(network, first))
+
+    def _vocabulary(self, network: Network) -> int:
+        """Return the rows of the largest lookup table, for each of which a language model gives a score."""
+        tables = [(0, 0)]
+        for node in network.shown:
+            for port in node.view.inputs:
+                if node.op.looks_up and port.port_id in node.op.weights and port.constant and len(port.shape) == 2:
+                    tables.append((int(port.shape[0]), int(port.shape[1])))
+        words, width = max(tables)
+        return words if words != width else 0
 
     def _attempt(self, name: str, step: Callable[[], _Result]) -> _Result | None:
         """Return a step's result, or None after noting why there is none. Models that are no twins stay an error."""
@@ -215,6 +219,8 @@ class Analysis:
     @cached_property
     def batch_db(self) -> float | None:
         """How near a sample's outputs are in two batches, if they depend on the other samples there."""
+        if not any(node.status and node.status.activation_bits for node in walk(self.graph)):
+            return None
         return self._attempt("whether a result depends on its batch", self.measured.batch_dependence)
 
     @cached_property
@@ -296,10 +302,10 @@ class Analysis:
         dbs = [decibels(whole.ratio) for whole in wholes if whole.signal]
         is_finite = errors.is_finite and self.measured.non_finite is None
         if len(dbs) > 1 and is_finite and statistics.median_high(dbs) < _UNRELATED_DB:
-            raise NotTwinsError("their weights are unrelated", _PASS_CHECKPOINT)
+            raise NotTwinsError("their weights are unrelated", PASS_CHECKPOINT)
         if layer := layer_of_other_checkpoint(errors.worst_first()):
             cause = f"in {layer.name}, the float model's weights are not those that were rounded"
-            raise NotTwinsError(cause, _PASS_CHECKPOINT)
+            raise NotTwinsError(cause, PASS_CHECKPOINT)
         return errors
 
     @cached_property
@@ -417,18 +423,24 @@ class Analysis:
 
     @cached_property
     def fallback(self) -> LayerSource | None:
-        if self._fallback is None or (errors := self._errors) is None:
+        if not self._fallbacks or (errors := self._errors) is None:
             return None
+        networks, reference = list(map(Network, self._fallbacks)), errors.pairing.reference
         try:
-            with_fallback = self._paired(Network(self._fallback), errors.pairing.candidate)
+            with_fallbacks = [self._paired(network, errors.pairing.candidate) for network in networks]
         except NotTwinsError as error:
             raise ExportError(f"with the fallback as the first model: {error}") from error
-        source = fallback_source(errors.pairing, with_fallback)
-        if layer := layer_of_other_checkpoint(
-            source.offered[one] for one in errors.worst_first() if one in source.offered
-        ):
-            cause = f"in {layer.name}, the fallback's weights are not those that were rounded"
-            raise NotTwinsError(cause, _PASS_CHECKPOINT)
+        source = fallback_source(errors.pairing, with_fallbacks)
+        for pairing in with_fallbacks:
+            given = {source.offered[layer]: layer for layer in pairing.layers if layer in source.offered}
+            if layer := layer_of_other_checkpoint(given[one] for one in errors.worst_first() if one in given):
+                cause = f"in {layer.name}, the fallback's weights are not those that were rounded"
+                raise NotTwinsError(cause, PASS_CHECKPOINT)
+        if len(networks) > 1:
+            pairings = [Pairing(reference, one, output_order(self.reference, one.backend)) for one in networks]
+            for pairing in pairings:
+                find_moved_scales(pairing)
+            measure_remaining(source, errors.pairing, pairings, errors.samples[0])
         return source
 
     @cached_property

@@ -120,6 +120,8 @@ class LayerResult(NamedTuple):
     total_db: float | None
     label: str = ""
     """What reports call it, where its name does not show its module."""
+    effect: float | None = None
+    """For a checkpoint: the KL divergence that it is estimated to add."""
 
 
 class Conversion(NamedTuple):
@@ -140,6 +142,8 @@ class Step(NamedTuple):
     bytes: int
     is_measured: bool = True
     """On a long curve, the others are read off between their measured neighbours."""
+    status: str = ""
+    """That of the layer as it is taken. With several fallbacks, a later step may take it again from another."""
 
 
 class Deployed(NamedTuple):

@@ -52,11 +52,19 @@ def _litert(source: Any, data: Data | None) -> Backend:
     return LiteRtBackend(source)
 
 
+def _transformers(source: Any, data: Data | None) -> Backend:
+    from netron_export.backends.transformers.backend import TransformersBackend
+
+    return TransformersBackend(source, data)
+
+
 BACKENDS = (
     Registration("OpenVINO", ".xml", "openvino.model", _openvino, "{stem}.bin"),
     Registration("ONNX", ".onnx", "onnx.model", _onnx, "{name}.data"),
     Registration("PyTorch", ".pt2", "torch.objects", _torch),
     Registration("TFLite", ".tflite", "tflite", _litert),
+    Registration("GGUF", ".gguf", "checkpoint", _transformers),
+    Registration("safetensors", ".safetensors", "checkpoint", _transformers),
 )
 
 

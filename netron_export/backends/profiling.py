@@ -73,7 +73,7 @@ def _inputs_text(sample: Sample, origin: str) -> str:
 def _entrant(model: Any, data: Data | None, folder: Path) -> _Entrant:
     progress.report("compiling")
     name = model_file(Path(model)).name if isinstance(model, str | os.PathLike) else ""
-    if name.lower().endswith((".pte", ".pt2")):  # loading it would advise on how to compare it
+    if name.lower().endswith((".pte", ".pt2", ".gguf", ".safetensors")):  # loading it would advise on how to compare it
         raise ExportError(f"{name}: only OpenVINO, ONNX and TFLite models can be profiled. Convert it to one of those.")
     backend = backends.load(model)
     with _about(name):

@@ -25,7 +25,7 @@ COMMANDS = {
 }
 
 _MODEL = (
-    "an OpenVINO IR (.xml), .onnx, .pt2, .pte or .tflite file, an export, a folder of models, "
+    "an OpenVINO IR (.xml), .onnx, .pt2, .pte, .tflite, .gguf or .safetensors file, an export, a folder of models, "
     "hf://owner/repo[@revision][/path], or - for standard input"
 )
 _PREPROCESS = "what prepares raw samples: a folder, a hub name or FILE.py:NAME (default: what is beside the model)"
@@ -157,6 +157,7 @@ def _tune(parser: _Parser) -> None:
     _sample_flags(parser)
     goal("--threshold", metavar="VALUE", type=float, help="find the smallest model that holds this value in the metric")
     goal("--size", metavar="SIZE", help="find the most accurate model within so many bytes of weights, such as 24MB")
+    add("--imatrix", metavar="FILE", help="for a GGUF model, an importance matrix to hand to llama-quantize")
     add("--save", metavar="MODEL", required=True, help="where to write it, as the same kind of file")
     add("-o", "--output", metavar="PAGE", help=f"also draw it with the trials, {_PICTURES}")
     _report_flag(parser)
@@ -164,14 +165,23 @@ def _tune(parser: _Parser) -> None:
 
 def _blame(parser: _Parser) -> None:
     add = parser.add_argument
-    add("original", metavar="ORIGINAL", help="the float model: an OpenVINO IR with its .bin, an .onnx or a .pt2 file")
+    add(
+        "original",
+        metavar="ORIGINAL",
+        help="the float model: an IR with its .bin, or an .onnx, .pt2, .tflite or .gguf file",
+    )
     add("quantized", metavar="QUANTIZED", help="the model that was quantized from it")
     _sample_flags(parser)
     add("--threshold", metavar="VALUE", type=float, help="exit with 1 if the quantized model is worse in that metric")
     add("--judge", metavar="OUTPUT", action="append", help="an output that must hold --threshold (default: all)")
     add("--no-trials", action="store_true", help="do not run the quantizer to try the advice")
     add("--runtime", metavar="NAME", help="run the second model there: openvino, for an ONNX file")
-    add("--fallback", metavar="MODEL", help="a twin with more bits, to take layers from in place of the float model")
+    add(
+        "--fallback",
+        metavar="MODEL",
+        action="append",
+        help="a twin with more bits to take layers from; may be repeated",
+    )
     add("--repaired", metavar="FILE", help="write the quantized model with the advised layers taken from the float one")
     add("--count", metavar="N", type=int, help="for --repaired, the first N layers in place of the advised ones")
     add("--size", metavar="SIZE", help="for --repaired, the best model within so many bytes of weights, such as 96MB")

@@ -15,7 +15,7 @@ from netron_export.errors import ExportError
 from netron_export.pipeline.blame import blame_of, refuse_strangers, reports_in, without_trials
 from netron_export.pipeline.targets import check_model, files_read
 from netron_export.pipeline.work import prepared
-from netron_export.readers.folders import Models, model_file
+from netron_export.readers.folders import Models, is_checkpoint, model_file
 from netron_export.reports.blame.report import Blame, checked_count, for_a_shell, sized_model
 from netron_export.reports.summary.precision_map import precision_maps
 from netron_export.support import progress
@@ -26,7 +26,7 @@ from netron_export.support.text import counted, printable, size_text, visible
 
 def inputs_of(args: Namespace) -> list[Path]:
     metric_file = Path(args.metric.rpartition(":")[0])
-    return [*files_read(args.original, args.quantized, args.fallback, data=args.data), metric_file]
+    return [*files_read(args.original, args.quantized, *args.fallback or (), data=args.data), metric_file]
 
 
 def check_flags(args: Namespace) -> None:
@@ -36,6 +36,8 @@ def check_flags(args: Namespace) -> None:
         bytes_in(args.size)
     if args.count is not None and args.size is not None:
         raise ExportError("both --count and --size are given. Give one of them.")
+    if args.repaired is not None and is_checkpoint(args.quantized):
+        raise ExportError("a checkpoint is not repaired, but quantized again. Run tune on the F16 file, with --size.")
     if args.repaired is not None:
         pictures = [] if args.output is None else [args.output]
         check_model(Path(args.repaired), model_file(Path(args.quantized)), inputs_of(args), pictures)

@@ -22,7 +22,11 @@ _STATUSES = {
     "unknown": "#e8703a",
     "W8A8": "#3dbf9b",
     "W8": "#7cc7f2",
+    "W6": "#b3d9a1",
+    "W5": "#c9b8ea",
     "W4": "#d58fb8",
+    "W3": "#c9a27a",
+    "W2": "#e58a8a",
     "FP8": "#6b9be0",
 }
 _WITHOUT_WEIGHTS = "#f3eb7a"

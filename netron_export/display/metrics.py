@@ -32,6 +32,8 @@ class Metric(NamedTuple):
     def text(self, number: float, space: str = "") -> str:
         if self.unit == "dB":
             return f"{number:.1f}{space}dB"
+        if self.unit == "%":
+            return f"{number:.0f}%" if number >= 10 else f"{number:.1f}%"
         if self.unit:
             return f"{number:.0f}{space}us" if number < 10_000 else f"{number / 1000:.0f}{space}ms"
         return f"{number:.0f}" if 1000 <= abs(number) < 1e6 else f"{number:.3g}"
@@ -40,7 +42,8 @@ class Metric(NamedTuple):
 USERS = Metric(notes.METRIC, "metric")
 OWN_ERROR = Metric(notes.OWN_DB, "own signal to noise", "dB", lower_is_worse=True)
 TIME = Metric(notes.TIME, "time", "us", adds_up=True)
-METRICS = USERS, OWN_ERROR, TIME
+SHARE = Metric(notes.SHARE, "share of the KL divergence", "%", adds_up=True)
+METRICS = USERS, OWN_ERROR, SHARE, TIME
 """A picture shows the first of these that it has."""
 
 
@@ -83,7 +86,7 @@ def _spanned(metric: Metric, numbers: list[float]) -> list[float]:
 def scale_of(metric: Metric, numbers: list[float]) -> Scale:
     spanned = _spanned(metric, numbers) or numbers
     low, high, steps = min(spanned), max(spanned), len(_COLOURS)
-    if metric.unit != "dB" and low > 0 and high / low > _WIDE_RANGE:
+    if metric.unit not in ("dB", "%") and low > 0 and high / low > _WIDE_RANGE:
         bounds = [low * math.pow(high / low, step / steps) for step in range(steps)]
     else:
         bounds = [low + (high - low) * step / steps for step in range(steps)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from netron_export import ops
-from netron_export.display.metrics import METRICS, OWN_ERROR, USERS, Metric
+from netron_export.display.metrics import METRICS, OWN_ERROR, SHARE, USERS, Metric
 from netron_export.graph import notes
 from netron_export.graph.desc import Constant, GraphDesc, NodeDesc, Path, PortDesc, walk
 from netron_export.graph.dtypes import INDEX_TYPES, elements, narrow_width
@@ -110,7 +110,7 @@ class Totals:
             shown["weight_types"] = ",".join(sorted(types, key=lambda name: (narrow_width(name) or 99, name)))
         if self.time:
             shown[notes.TIME] = str(self.time)
-        for metric in USERS, OWN_ERROR:
+        for metric in USERS, OWN_ERROR, SHARE:
             if metric in self.numbers:
                 shown[metric.key] = self.number_text(metric)
         if self.backends:

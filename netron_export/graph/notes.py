@@ -23,6 +23,7 @@ INPUT_RANGE = "input_range"  # only where it is dynamic
 LEVELS = "weight_levels"
 FORMULA = "decompression"  # only where it is not (q - z) * s
 ORIGIN = "scheme_from"  # what told the scheme, where it was not a plain chain
+TENSOR_TYPE = "tensor_type"  # the file's own name for the scheme
 GROUP_SIZE = "group_size"
 SYMMETRIC = "symmetric"
 ACTIVATION_BITS = "activation_bits"  # only where the status does not say them
@@ -40,6 +41,7 @@ OF_STATUS = frozenset(
         LEVELS,
         FORMULA,
         ORIGIN,
+        TENSOR_TYPE,
         GROUP_SIZE,
         SYMMETRIC,
         ACTIVATION_BITS,
@@ -53,6 +55,7 @@ BACKEND = "backend"
 
 METRIC = "metric"  # the user's own number
 OWN_DB = "own_db"
+SHARE = "share_of_kl"  # in per cent, as it is estimated for a checkpoint
 TIME = "time_us"
 PRECISION = "runtime_precision"
 KERNEL = "kernel"

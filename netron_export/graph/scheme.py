@@ -42,6 +42,8 @@ class Scheme:
     """What the chain computes, where that is not the usual ``(q - z) * s``."""
     origin: str = ""
     """What told the scheme, where it was not a plain chain: a tensor subclass, a Clip, a packed operand."""
+    tensor_type: str = ""
+    """The file's own name for all of this, such as ``Q4_K``."""
 
     @property
     def is_fp8(self) -> bool:
@@ -91,3 +93,4 @@ class Status:
 
 
 UNKNOWN_STATUS = Status(Scheme(), is_unknown=True)
+FLOAT_STATUS = Status(Scheme())

@@ -21,6 +21,7 @@ _TRUTH = {"true": True, "false": False}
 
 def _scheme_notes(weights: Scheme) -> dict[str, object]:
     return {
+        notes.TENSOR_TYPE: weights.tensor_type,
         notes.WEIGHT_TYPE: weights.stored_as,
         notes.NUMBER_FORMAT: weights.number_format != format_of(weights.stored_as) and weights.number_format,
         notes.GROUP_SIZE: weights.group_size,
@@ -68,6 +69,7 @@ def _parsed_scheme(words: re.Match[str], written: Mapping[str, str]) -> Scheme:
         levels=whole_number(written.get(notes.LEVELS)),
         formula=written.get(notes.FORMULA, ""),
         origin=written.get(notes.ORIGIN, ""),
+        tensor_type=written.get(notes.TENSOR_TYPE, ""),
     )
 
 

@@ -91,7 +91,8 @@ def _automatic_mode(graph: GraphDesc, owner: NodeDesc | None, always: bool) -> s
     is_delegated = owner is not None and owner.node_type == ops.DELEGATE
     if is_delegated or any(node.notes and partition_of(node) for node in graph.nodes):
         return "partitions"
-    return "modules" if always or _is_large(graph, owner) or _has_numbers_to_follow(graph) else "none"
+    needs_groups = _is_large(graph, owner) or _has_numbers_to_follow(graph) or ops.is_checkpoint(graph)
+    return "modules" if always or needs_groups else "none"
 
 
 def _paths(graph: GraphDesc, asked: str | GroupFunction, owner: NodeDesc | None, always: bool) -> list[Path]:

@@ -7,14 +7,15 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from netron_export.graph import notes
-from netron_export.graph.desc import NodeDesc
+from netron_export.graph.desc import GraphDesc, NodeDesc
 from netron_export.ops import onnx, onnxruntime, openvino, tflite, torch
-from netron_export.ops.record import Op
+from netron_export.ops.record import Op, at
 from netron_export.ops.spelling import spell
 
 INPUT, OUTPUT, CONST = "Parameter", "Result", "Const"
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 DELEGATE, FUNCTION = "Delegate", "Function"
+MATRIX, VECTORS, ARCHITECTURE = "Matrix", "Vectors", "Architecture"  # the modules of a checkpoint, and its settings
 EMBEDDING = "Embedding"  # torch.nn.functional's, which unlike a Gather takes its table second
 ENDS = frozenset({INPUT, OUTPUT})
 NOT_OPERATIONS = ENDS | {CONST, FUNCTION}
@@ -27,6 +28,7 @@ DOMAINS: dict[str, dict[str, Op]] = {
     **onnxruntime.DOMAINS,
     **onnx.DOMAINS,
     **openvino.DOMAINS,
+    "checkpoint": {MATRIX: Op(weights=at(0)), VECTORS: Op(), ARCHITECTURE: Op()},
 }
 UNKNOWN = Op()
 """The record of every operator that is in no table."""
@@ -34,7 +36,7 @@ UNKNOWN = Op()
 # For a node that does not say its domain. Of two operators with one name, that of the later domain counts.
 _BY_NAME = {
     name: op
-    for domain in ("aten", "qonnx", "com.microsoft", "onnx", "openvino")
+    for domain in ("checkpoint", "aten", "qonnx", "com.microsoft", "onnx", "openvino")
     for name, op in DOMAINS[domain].items()
     if not (domain == "onnx" and name in onnx.OWN_ORDER)
 }
@@ -73,8 +75,13 @@ def op_of(node: NodeDesc) -> Op:
     return _BY_NAME.get(node.node_type, UNKNOWN)
 
 
+def is_checkpoint(graph: GraphDesc) -> bool:
+    """Return whether a graph is that of a file of weights, which has modules and no operations."""
+    return bool(graph.nodes) and all(node.node_type in (CONST, MATRIX, VECTORS, ARCHITECTURE) for node in graph.nodes)
+
+
 def output_positions(nodes: Iterable[NodeDesc]) -> list[int]:
-    return [at for at, node in enumerate(nodes) if node.node_type == OUTPUT]
+    return [place for place, node in enumerate(nodes) if node.node_type == OUTPUT]
 
 
 def steering_role(node: NodeDesc, port_id: str) -> str | None:

@@ -1,16 +1,29 @@
-"""From two models, or two folders of them, to the report of ``blame``."""
+"""From two models, or two folders of them, to the report of ``blame``; and from one to what ``tune`` finds."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from netron_export.errors import ExportError
-from netron_export.readers.folders import Models, is_folder, left_out_of, models_of, pair_by_name, quantized_twins
+from netron_export.errors import ExportError, NotTwinsError
+from netron_export.readers.folders import (
+    Models,
+    checkpoint_of,
+    is_checkpoint,
+    is_folder,
+    left_out_of,
+    model_file,
+    models_of,
+    pair_by_name,
+    quantized_twins,
+)
 from netron_export.reports.blame.report import Blame
 from netron_export.reports.folder import FolderBlame
 from netron_export.reports.gate import Gap
+
+if TYPE_CHECKING:
+    from netron_export.accuracy.trials.tuning import Goal, Tuned
 
 
 def _data_by_model(models: list[str], data: Any) -> dict[str, Any]:
@@ -27,15 +40,17 @@ def _data_by_model(models: list[str], data: Any) -> dict[str, Any]:
     return by_model
 
 
-def _fallback_for(name: str, plain: Models[Any], fallbacks: Models[Any] | None) -> Any:
-    if fallbacks is None:
-        return None
-    if not fallbacks.is_several:
-        return fallbacks.first
-    twins = quantized_twins(plain, fallbacks)
+def _fallback_for(name: str, plain: Models[Any], folder: Models[Any]) -> Any:
+    if not folder.is_several:
+        return folder.first
+    twins = quantized_twins(plain, folder)
     if name not in twins:
         raise ExportError(f"the fallback's folder has no model {name}. Pass the folder of the same models.")
-    return fallbacks[twins[name]]
+    return folder[twins[name]]
+
+
+def listed(fallback: Any) -> list[Any]:
+    return list(fallback) if isinstance(fallback, list | tuple) else [] if fallback is None else [fallback]
 
 
 def _lone(plain: Models[Any], rounded: Models[Any], twins: Mapping[str, str]) -> list[str]:
@@ -44,8 +59,11 @@ def _lone(plain: Models[Any], rounded: Models[Any], twins: Mapping[str, str]) ->
 
 
 def _blame_of_folders(
-    plain: Models[Any], rounded: Models[Any], data: Any, fallbacks: Models[Any] | None, of_pair: Callable[..., Blame]
+    plain: Models[Any], rounded: Models[Any], data: Any, folders: list[Models[Any]], of_pair: Callable[..., Blame]
 ) -> Blame:
+    def fallbacks_for(name: str) -> list[Any]:
+        return [_fallback_for(name, plain, folder) for folder in folders]
+
     twins = quantized_twins(plain, rounded)
     if not twins:
         raise ExportError(
@@ -57,8 +75,7 @@ def _blame_of_folders(
     gaps = [Gap(name, "it has no twin", "Pass folders of the same models") for name in _lone(plain, rounded, twins)]
     # Optimum's `model` and `model_quantized` are one pair, which needs no samples by name.
     if len(twins) == 1 and twins[first] != first:
-        fallback = _fallback_for(first, plain, fallbacks)
-        report = of_pair(plain[first], rounded[twins[first]], samples.get(first, data), fallback)
+        report = of_pair(plain[first], rounded[twins[first]], samples.get(first, data), fallbacks_for(first))
         report._gaps += gaps
         return report
     if hasattr(data, "prepared_by"):
@@ -71,7 +88,7 @@ def _blame_of_folders(
     reports = {}
     for name, twin in twins.items():
         if name in samples:
-            reports[name] = of_pair(plain[name], rounded[twin], samples[name], _fallback_for(name, plain, fallbacks))
+            reports[name] = of_pair(plain[name], rounded[twin], samples[name], fallbacks_for(name))
         else:
             gaps.append(Gap(name, "it has no samples", f"Put {name}.npz among the data, or pass the files themselves"))
     return FolderBlame(rounded.title, reports, gaps)
@@ -95,15 +112,39 @@ def refuse_strangers(report: Blame) -> None:
 def blame_of(original: Any, quantized: Any, data: Any, metric: object, fallback: Any, runtime: str | None) -> Blame:
     from netron_export.accuracy.analysis import Analysis
 
-    def of_pair(reference: Any, candidate: Any, samples: Any, third: Any) -> Blame:
-        return Blame(Analysis(reference, candidate, samples, metric, third, runtime))
+    def of_pair(reference: Any, candidate: Any, samples: Any, fallbacks: list[Any]) -> Blame:
+        kind = Analysis
+        if is_checkpoint(candidate):
+            from netron_export.accuracy.checkpoints.analysis import CheckpointAnalysis
 
-    plain, rounded = models_of(original), models_of(quantized)
+            kind = CheckpointAnalysis
+        return Blame(kind(reference, candidate, samples, metric, fallbacks, runtime))
+
+    rounded = models_of(quantized)
+    if is_checkpoint(rounded.first) and not rounded.is_several:
+        original = checkpoint_of(str(original.folder) if isinstance(original, Models) and original.folder else original)
+    plain = models_of(original)
     if pair_by_name(plain, rounded):
-        report = _blame_of_folders(plain, rounded, data, None if fallback is None else models_of(fallback), of_pair)
+        report = _blame_of_folders(plain, rounded, data, list(map(models_of, listed(fallback))), of_pair)
     else:
-        report = of_pair(plain.first, rounded.first, data, fallback)
+        report = of_pair(plain.first, rounded.first, data, listed(fallback))
     for left_out in map(left_out_of, (plain, rounded)):
         report._gaps += [Gap(path, "a model nearer the top hides it", "Pass the files") for path in left_out.models]
         report._gaps += [Gap("", trouble) for trouble in left_out.troubles]
     return report
+
+
+def tuned(original: Any, quantized: Any, data: Any, metric: object, goal: Goal, imatrix: Any) -> Tuned:
+    """Return what ``tune`` finds: a mix of types for a GGUF file, and a recipe for any other model."""
+    if not is_checkpoint(models_of(original).first):
+        from netron_export.accuracy.trials import tuning
+
+        if imatrix is not None:
+            raise ExportError("an importance matrix is for llama-quantize. Pass a GGUF file, or leave it out.")
+        return tuning.tuned(original, quantized, data, metric, goal)
+    from netron_export.accuracy.checkpoints.tuning import tuned_mix
+
+    if quantized is not None and not is_checkpoint(models_of(quantized).first):
+        raise NotTwinsError("only the first is a checkpoint", "Pass a GGUF file that was quantized from it.")
+    own = None if quantized is None else model_file(quantized)
+    return tuned_mix(model_file(original), own, data, metric, goal, None if imatrix is None else Path(imatrix))

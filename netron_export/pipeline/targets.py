@@ -16,8 +16,8 @@ from netron_export import writers
 from netron_export.backends import side_file_for
 from netron_export.errors import ExportError
 from netron_export.readers import hub
-from netron_export.readers.files import SUFFIXES, method_file
-from netron_export.readers.folders import file_on_hub, kind_of_file, models_of
+from netron_export.readers.files import SUFFIXES, method_file, without_shard
+from netron_export.readers.folders import file_on_hub, is_checkpoint, kind_of_file, models_of
 from netron_export.support import output
 
 _HEAD_BYTES = 1 << 20  # a page has its styles before its mark
@@ -31,7 +31,7 @@ _MARKS = (
     rb'\{"label":"([^"\\]|\\.)*","graphs":\[\{"id":"([^"\\]|\\.)*","nodes":\[',
     r".*  [\d,]+ operations?\b.*\n(├─ |└─ |\nDataflow of |\Z)".encode(),
 )
-_OF_MODELS = *SUFFIXES, ".bin", ".ptd", ".data", ".onnx_data", ".npz", ".npy", ".pt", ".pth", ".safetensors", ".py"
+_OF_MODELS = *SUFFIXES, ".bin", ".ptd", ".data", ".onnx_data", ".npz", ".npy", ".pt", ".pth", ".py"
 _IR_WEIGHT = re.compile(rb'<data\s(?=[^>]*\boffset="(\d{1,20})")(?=[^>]*\bsize="(\d{1,20})")')
 
 
@@ -56,6 +56,8 @@ def files_read(*sources: Any, data: Any = None) -> list[Path]:
 def _side_files(model: Path) -> list[Path]:
     """Return the files that hold a model's weights. Those of a damaged model are unknown; reading it says why."""
     suffix = model.suffix.lower()
+    if is_checkpoint(model):
+        return [file for file in model.parent.glob("*") if without_shard(file.name) == without_shard(model.name)]
     if suffix == ".pte":
         return list(model.parent.glob("*.ptd"))  # the program does not name them
     if suffix != ".onnx":
@@ -121,6 +123,14 @@ def _is_side_file_of(side: Path, model: Path) -> bool:
     # An IR does not name its .bin, but it says how long that is.
     ends = [int(offset) + int(size) for offset, size in _IR_WEIGHT.findall(model.read_bytes())]
     return kind_of_file(model) != "export" and max(ends, default=0) == side.stat().st_size
+
+
+def check_type_list(target: Path, inputs: Sequence[Path]) -> None:
+    """Refuse a name for the list of a GGUF file's types, if that is anything else already."""
+    output.check_writable(target)
+    refuse_input(target, inputs)
+    if os.path.isfile(target) and not re.fullmatch(rb"(\^\S+\$=\w+\n)*", _head(target)):
+        raise _not_ours(target, "is no list of tensor types")
 
 
 def check_model(target: Path, like: Path, inputs: Sequence[Path], pictures: Iterable[str] = ()) -> None:

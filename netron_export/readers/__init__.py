@@ -50,6 +50,8 @@ def read(source: Any, example_input: Any = None, with_weights: bool = False) -> 
         if not os.fspath(source) or "\0" in os.fspath(source):
             raise ExportError(f"{os.fspath(source)!r} is not a path. Name a model's file or folder.")
         source = folders.one_model(source)
+        if (address := hub.address_of(source)) and folders.is_checkpoint(address.name):
+            return hub.read_checkpoint(address)
         path = folders.model_file(source, with_weights)
         if address := hub.address_of(source):
             return files.read(path, str(address), with_weights)

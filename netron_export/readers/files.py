@@ -15,20 +15,28 @@ from netron_export.errors import ExportError
 from netron_export.graph import limits
 from netron_export.graph.desc import GraphDesc
 
-SUFFIXES = {".xml": None, ".onnx": "onnx.model", ".pt2": "torch.pt2", ".pte": "executorch.method", ".tflite": "tflite"}
+SUFFIXES = {
+    ".xml": None,
+    ".onnx": "onnx.model",
+    ".pt2": "torch.pt2",
+    ".pte": "executorch.method",
+    ".tflite": "tflite",
+    ".gguf": "checkpoint",
+    ".safetensors": "checkpoint",
+}
+SHARD = re.compile(r"-([0-9]{5,6})-of-([0-9]{5,6})(?=\.(?:gguf|safetensors)$)", re.IGNORECASE)
 
 _UNSUPPORTED = {
     ".bin": "this is the .bin with the weights. Pass the .xml file beside it.",
     ".ptd": "this is the .ptd with an ExecuTorch program's weights. Pass the .pte file beside it.",
     ".ort": "this is ONNX Runtime's own .ort format. Pass the .onnx file that it was converted from.",
-    ".gguf": "this is a GGUF file, which has weights but no graph. Export the model with Optimum, as an IR.",
     **dict.fromkeys(
-        (".pt", ".pth", ".safetensors"),
+        (".pt", ".pth"),
         "this is a checkpoint, not a graph. Pass the nn.Module with example_input=, or a .pt2 file.",
     ),
 }
 # For such a file under another name, or on standard input.
-_SIGNATURES = {".gguf": rb"GGUF", ".ort": rb"....ORTM", ".ptd": rb"....FT01"}
+_SIGNATURES = {".ort": rb"....ORTM", ".ptd": rb"....FT01"}
 
 
 def _refuse_stand_in(head: bytes) -> None:
@@ -40,6 +48,11 @@ def _refuse_stand_in(head: bytes) -> None:
         raise ExportError("this is a Git LFS pointer, not the model. Run `git lfs pull` to fetch the real file.")
     if re.match(rb"(?is)[\s\xef\xbb\xbf]*(?:<\?xml[^>]*>\s*)?(?:<!--.*?-->\s*)?<(?:!doctype html|html[\s>])", head):
         raise ExportError("this is a web page (HTML), not a model. Download the raw file instead.")
+
+
+def without_shard(name: str) -> str:
+    """Return the file name that all shards of one checkpoint have in common."""
+    return SHARD.sub("", name)
 
 
 def method_file(path: Path) -> Path:
@@ -63,6 +76,10 @@ def _read_xml(stream: IO[bytes], path: Path | None) -> GraphDesc:
     head = stream.read(4096)
     if re.match(rb"....ET[0-9]{2}", head, re.DOTALL):
         raise ExportError("this is an ExecuTorch program. Pass it as a file whose name ends in .pte.")
+    if head.startswith(b"GGUF"):
+        raise ExportError("this is a GGUF file. Pass it as a file whose name ends in .gguf.")
+    if head[8:10] == b'{"' and head[4:8] == bytes(4):
+        raise ExportError("this is a safetensors file. Pass it as a file whose name ends in .safetensors.")
     if head[4:8] == b"TFL3":
         raise ExportError("this is a TensorFlow Lite model. Pass it as a file whose name ends in .tflite.")
     _refuse_stand_in(head)

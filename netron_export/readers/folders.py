@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from netron_export.errors import ExportError, NoMatchError
 from netron_export.readers import hub
-from netron_export.readers.files import SUFFIXES, method_file
+from netron_export.readers.files import SUFFIXES, method_file, without_shard
 from netron_export.support.text import first_few
 
 _PLACES = "*", "*/*", "*/*/*"
@@ -81,12 +81,18 @@ def _unreadable(error: OSError) -> str:
     return f"{error.filename}: {error.strerror}. Check the path and its permissions."
 
 
+def is_checkpoint(source: object) -> bool:
+    """Return whether a source names a file that has weights and no graph."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    return SUFFIXES.get(posixpath.splitext(name)[1].lower()) == "checkpoint"
+
+
 def kind_of_file(path: Path) -> str | None:
-    """Return ``model``, ``export``, or ``tokenizer``, which Optimum saves as an IR too."""
+    """Return ``model``, ``export``, ``checkpoint``, or ``tokenizer``, which Optimum saves as an IR too."""
     if path.suffix.lower() not in SUFFIXES or not path.is_file():
         return None
     if path.suffix.lower() != ".xml":
-        return "model"
+        return "checkpoint" if is_checkpoint(path.name) else "model"
     head = _head(path).replace(b"\0", b"")
     if re.search(rb"<net\s[^>]*netron_export=", head):
         return "export"
@@ -115,7 +121,7 @@ def _kinds_on_hub(folder: hub.Address) -> dict[str, str | None]:
         elif suffix.lower() == ".xml" and f"{stem}.bin" not in kinds:
             kinds[name] = kind_of_file(model_file(_source_in(folder, name), with_weights=False))
         elif suffix.lower() in SUFFIXES:
-            kinds[name] = "model"
+            kinds[name] = "checkpoint" if is_checkpoint(name) else "model"
     return kinds
 
 
@@ -132,14 +138,14 @@ def _levels(folder: Path | hub.Address) -> Iterator[dict[str, str | None]]:
 
 
 def _files(folder: Path | hub.Address) -> list[str]:
-    """A model that is alone nearest the top is what the folder is about. Exports count only where there is no model."""
+    """A model that is alone nearest the top is what the folder is about. The other kinds count only without any."""
     by_kind: dict[str | None, list[str]] = {}
     for level in _levels(folder):
         for name, kind in level.items():
             by_kind.setdefault(kind, []).append(name)
         if len(by_kind.get("model", ())) == 1:
             break
-    return by_kind.get("model") or by_kind.get("export") or by_kind.get("tokenizer", [])
+    return by_kind.get("model") or by_kind.get("export") or by_kind.get("checkpoint") or by_kind.get("tokenizer", [])
 
 
 def is_folder(source: object) -> bool:
@@ -170,13 +176,17 @@ def models_in(folder: Path | hub.Address) -> Models[Any]:
     except OSError as error:
         raise ExportError(_unreadable(error)) from error
     if not files:
-        raise ExportError(f"{folder}: this folder has no model. Pass an .xml, .onnx, .pt2, .pte or .tflite file.")
+        raise ExportError(f"{folder}: this folder has no model. Pass a file that ends in {', '.join(SUFFIXES)}.")
     return _named_models(folder, files)
 
 
 def _named_models(folder: Path | hub.Address, files: list[str]) -> Models[Any]:
     """Return the models by their paths in the folder, without the suffix unless that alone tells two apart."""
-    names = [posixpath.splitext(file)[0].removesuffix(EXPORT_MARK) for file in files]
+    first_shards: dict[str, str] = {}
+    for file in files:
+        first_shards.setdefault(without_shard(file), file)
+    files = list(first_shards.values())
+    names = [posixpath.splitext(file)[0].removesuffix(EXPORT_MARK) for file in first_shards]
     uses = Counter(names)
     named = {}
     for name, file in zip(names, files, strict=True):
@@ -216,6 +226,16 @@ def models_of(source: Any) -> Models[Any]:
     if methods := _methods_in(source):
         return Models(title, methods)
     return Models(title, {"": source}, is_several=False)
+
+
+def checkpoint_of(source: Any) -> Any:
+    """Return the one checkpoint at the top of a folder, whatever exports of it lie there too; or else the source."""
+    address = hub.address_of(source)
+    if file_on_hub(address) if address else not is_folder(source):
+        return source
+    folder = address or Path(source)
+    names = [name for name, kind in next(_levels(folder)).items() if kind == "checkpoint"]
+    return _source_in(folder, names[0]) if len(set(map(without_shard, names))) == 1 else source
 
 
 def pair_by_name(first: Models[Any], second: Models[Any]) -> bool:
@@ -324,7 +344,7 @@ def _left_out_on_hub(models: Models[Any], folder: hub.Address) -> LeftOut:
         is_of_an_ir = re.fullmatch(r"openvino_.*\.bin", posixpath.basename(name)) and not _OTHERS_BIN.search(name)
         if is_of_an_ir and f"{name.removesuffix('.bin')}.xml" not in kinds:
             left_out.troubles.append(f"{source}: these weights have no .xml. Pass the models themselves.")
-        elif kind in wanted and source not in taken:
+        elif kind in wanted and without_shard(source) not in map(without_shard, taken):
             left_out.models.append(source)
     return left_out
 
@@ -337,9 +357,10 @@ def left_out_of(models: Models[Any]) -> LeftOut:
     if isinstance(models.folder, hub.Address):
         return _left_out_on_hub(models, models.folder)
     taken = {os.path.realpath(method_file(path)) for path in models.values()}
+    whole = {without_shard(str(path)) for path in models.values()}
     kinds = "model", kind_of_file(method_file(models.first))
     for path in _files_below(models.folder, left_out.troubles):
-        if os.path.realpath(path) in taken:
+        if os.path.realpath(path) in taken or without_shard(str(path)) in whole:
             continue
         try:
             if trouble := _trouble(path):

@@ -5,6 +5,7 @@ Such a source keeps its name until a model is read or run, so that only the file
 
 from __future__ import annotations
 
+import io
 import json
 import mmap
 import os
@@ -13,10 +14,12 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from netron_export.errors import ExportError, first_line, require
+from netron_export.graph.desc import GraphDesc
+from netron_export.readers.files import without_shard
 from netron_export.support import output, progress
 
 # `Path` makes one slash of the two, and on Windows turns them round.
@@ -24,6 +27,7 @@ _SCHEME = re.compile(r"hf:[/\\]+")
 _ADDRESS = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(refs/(?:pr|convert)/[\w.-]+|[^/]+))?(?:/(.*))?")
 # How protobuf spells the entry of a tensor's external data that names its file, up to the name's length.
 _LOCATION = re.compile(rb"\n\x08location\x12([\x80-\xff]?[\x00-\x7f])")
+_RANGE_BYTES = 1 << 20
 
 
 class Address(NamedTuple):
@@ -166,9 +170,13 @@ def cached(address: Address) -> Path | None:
     return None
 
 
-def _weight_files(name: str, model: Path) -> list[str]:
+def _weight_files(name: str, model: Path, files: list[str]) -> list[str]:
     """Return the paths in the repository at which the model ``name`` may keep its weights."""
     stem, suffix = posixpath.splitext(name)
+    if suffix.lower() in (".gguf", ".safetensors"):
+        folder, whole = posixpath.dirname(name), without_shard(name)
+        settings = f"{whole}.index.json", posixpath.join(folder, "config.json")
+        return [file for file in files if without_shard(file) == whole or file in settings]
     if suffix.lower() == ".xml":
         return [f"{stem}.bin"]
     if suffix.lower() != ".onnx" or not model.stat().st_size:
@@ -205,7 +213,94 @@ def fetch(address: Address, with_weights: bool = False) -> Path:
     with _client() as hub:
         listing, outage = _listing(hub, address)
         model = _download(hub, address, listing, outage)
-        for name in _weight_files(address.path, model) if with_weights else ():
+        for name in _weight_files(address.path, model, listing.files if listing else []) if with_weights else ():
             if listing is None or name in listing.files:  # of one that is lost, the reader tells
                 _download(hub, address.at(name), listing, outage)
     return model
+
+
+class _Shelf(NamedTuple):
+    """A folder of a repository. Of a file that is not in the cache, only the ranges that are read are fetched."""
+
+    hub: Any
+    folder: Address
+    listing: _Listing | None
+    outage: Exception | None
+
+    def _at(self, name: str) -> Address:
+        return self.folder.at(posixpath.join(self.folder.path, name))
+
+    def has(self, name: str) -> bool:
+        address = self._at(name)
+        return address.path in self.listing.files if self.listing else bool(_in_cache(self.hub, address, None))
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
+        hub, address, listing = self.hub, self._at(name), self.listing
+        if name.endswith(".json") or self.outage or not self.has(name) or _in_cache(hub, address, listing):
+            path = _download(hub, address, listing, self.outage)
+            with path.open("rb") as file:
+                yield file, path.stat().st_size
+            return
+        assert listing is not None
+        progress.report(f"reading {address.name}")
+        ranges = _Ranges(hub, address, hub.hf_hub_url(address.repo, address.path, revision=listing.commit))
+        yield io.BufferedReader(ranges, _RANGE_BYTES), ranges.size
+
+
+class _Ranges(io.RawIOBase):
+    """A file on the hub that is read by ranges. ``HfFileSystem`` would ask for the repository's tree once more."""
+
+    def __init__(self, hub: Any, address: Address, url: str) -> None:
+        self.hub, self.address, self.url, self.position = hub, address, url, 0
+        with self._asking():
+            self.size: int = hub.get_hf_file_metadata(url).size
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise _refusal(self.hub, self.address, error) or _out_of_reach(self.hub, self.address, error) from error
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        if (count := min(len(buffer), self.size - self.position)) <= 0:
+            return 0
+        utils, last = self.hub.utils, self.position + count - 1
+        headers = {**utils.build_hf_headers(), "Range": f"bytes={self.position}-{last}", "Accept-Encoding": "identity"}
+        with self._asking(), utils.get_session().stream("GET", self.url, headers=headers, timeout=60) as response:
+            utils.hf_raise_for_status(response)
+            skipped = 0 if response.status_code == 206 else self.position  # a mirror may send it all
+            content = bytearray()
+            for chunk in response.iter_bytes():
+                content += chunk[skipped:]
+                skipped = max(skipped - len(chunk), 0)
+                if len(content) >= count:
+                    break
+            buffer[:count] = content[:count]
+        self.position += count
+        return count
+
+
+def read_checkpoint(address: Address) -> GraphDesc:
+    """Return the modules of a GGUF or safetensors file, of which only the headers are fetched."""
+    from netron_export.readers.checkpoint import read_from
+
+    with _client() as hub:
+        shelf = _Shelf(hub, address.at(posixpath.dirname(address.path)), *_listing(hub, address))
+        try:
+            return read_from(shelf, address.name)
+        except ExportError as error:
+            if str(error).startswith("hf://"):
+                raise
+            raise ExportError(f"{address}: {error}") from error

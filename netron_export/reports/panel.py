@@ -64,7 +64,8 @@ def _map(precision_map: PrecisionMap, is_coloured: bool) -> Part:
         for column in precision_map.columns:
             layers = block.get(column, [])
             text = precision_map.cell(layers)
-            colour = (colours.known_status_colour(text) or colours.MIXED) if is_coloured else None
+            shades = {colours.status_colour(layer.status.text) for layer in layers}
+            colour = (shades.pop() if len(shades) == 1 else colours.MIXED) if is_coloured else None
             row.append(Cell(text, colour, layer=layers[0].node.name) if layers else Cell(text))
         rows.append(row)
     return Part(f"Precision map of {precision_map.stack}", [Table(rows, ("", *precision_map.columns))])
@@ -105,6 +106,7 @@ def _quantization(finder: Finder, totals: Totals, is_coloured: bool) -> list[Par
 
 def _key(finder: Finder, metric: metrics.Metric | None, has_errors: bool) -> dict[str, str]:
     words: dict[str, str] = {}
+    has_errors = has_errors and metric is not metrics.SHARE
     if has_errors or metric is metrics.OWN_ERROR:
         words |= key.OF_ERRORS
     if has_errors:
@@ -122,7 +124,7 @@ def beside_graph(folded: GraphDesc, verdict: Document | None) -> Panel:
         verdict = timing.verdict(is_cut="cut" in folded.view)
     has_errors = bool(verdict and verdict.cards)
     parts = [_overview(folded, totals), _changes(finder)]
-    if not (has_errors and palette.metric is metrics.OWN_ERROR):  # which the verdict lists itself
+    if not (has_errors and palette.metric in (metrics.OWN_ERROR, metrics.SHARE)):  # which the verdict lists itself
         parts.append(_worst(finder, palette))
     parts += _quantization(finder, totals, is_coloured=not palette.is_diff)  # in a diff, a colour means a change
     subject = run.model if run and run.model else folded.name

@@ -28,12 +28,12 @@ class Tuning(Report):
 
     @property
     def model(self) -> Any:
-        """The model that was measured, of the same kind as the float one."""
+        """The model that was measured, of the same kind as the float one. For GGUF, the path of a temporary file."""
         return self._tuned.model
 
     @property
     def code(self) -> str:
-        """The source of the function ``quantize(model, samples)`` that made it."""
+        """The source of the function ``quantize(model, samples)`` that made it; for GGUF, the command line."""
         return self._best.code
 
     @property
@@ -79,7 +79,11 @@ class Tuning(Report):
 
     def _document(self) -> Document:
         metric, best, goal = self._tuned.metric, self._best, self._goal
-        assert best.figures is not None and best.bytes is not None
+        if best.figures is None or best.bytes is None:
+            headline = f"Not tried: {best.error}"
+            return Document(
+                [Part(headline, [Text(f"{best.setting}."), Code(self.code.splitlines())], is_answer=True)], headline
+            )
         wanted = f"{metric} {goal.threshold:g}" if goal.size is None else size_text(goal.size)
         figure = ("" if metric == "db" else f"{metric} ") + estimate_text(metric, best.figures.value)
         seems_met = goal.threshold is not None and not best.figures.value.is_worse_than(goal.threshold)
@@ -91,7 +95,12 @@ class Tuning(Report):
             lines.append(f"The samples were prepared by {self._tuned.prepared_by}.")
         parts = [
             Part(headline, list(map(Text, lines)), is_answer=True),
-            trials_part(self._tuned.trials, metric),
+            trials_part(self._tuned.trials, metric, self._tuned.own_bytes),
             Part("Code", [Code(self.code.splitlines())]),
         ]
         return Document(parts, headline)
+
+
+def with_code(report: Tuning, code: str) -> None:
+    """Let the best trial's code name the files that were written."""
+    report._best = report._tuned.trials.results[0] = report._best._replace(code=code)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from netron_export.errors import ExportError, first_line, require
-from netron_export.readers.folders import models_of
+from netron_export.readers.files import SHARD
+from netron_export.readers.folders import is_checkpoint, model_file, models_of
 from netron_export.readers.hub import address_of
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -88,6 +89,11 @@ def _folders_of(model: Any) -> Iterator[Path]:
 def origin_beside(models: Sequence[Any], kind: Kind, place: str) -> Origin:
     """Return where the first model that has a processor has it. Only a model from the hub leads to the hub."""
     for model in models:
+        first = models_of(model).first if kind is TEXT and not address_of(model) else model
+        if kind is TEXT and is_checkpoint(first) and str(first).lower().endswith(".gguf"):
+            path = model_file(first)
+            path = path.with_name(SHARD.sub(lambda found: f"-{1:0{len(found[1])}}-of-{found[2]}", path.name))
+            return Origin(str(path.parent), path.name, {"gguf_file": path.name, "local_files_only": True})
         if address := address_of(model):
             return Origin(address.repo, address.repo, {"revision": address.revision})
         for folder in _folders_of(model):
@@ -100,11 +106,15 @@ def load(origin: Origin, kind: Kind) -> Processor:
     transformers = require("transformers", f"preparing {kind.samples}")
     if kind is PICTURES:
         require("PIL", "reading pictures", "pillow")
+    if "gguf_file" in origin.options:
+        require("gguf", "reading a GGUF file's tokenizer")
     refusal = f"{origin.name}: no {kind.processor} loads from there"
     try:
         auto_class = getattr(transformers, kind.auto_class)
         call = auto_class.from_pretrained(origin.name, trust_remote_code=False, **origin.options)
-        config = transformers.PretrainedConfig.get_config_dict(origin.name, **origin.options)[0]
+        config = {"architectures": ["ForCausalLM"]}
+        if "gguf_file" not in origin.options:  # whose vocabulary would be parsed once more
+            config = transformers.PretrainedConfig.get_config_dict(origin.name, **origin.options)[0]
     except Exception as error:  # each processor has errors of its own
         cause = "it needs the repository's own code, which is never run" if "trust_remote_code" in str(error) else ""
         raise ExportError(f"{refusal} ({cause or first_line(error)}). {_FIX}.") from error

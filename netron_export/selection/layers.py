@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from netron_export import ops
@@ -28,6 +28,11 @@ def bytes_of(rows: Iterable[PortDesc]) -> int:
     return sum(stored_bytes(port.precision, port.shape) + port.constant.overhead for port in rows if port.constant)
 
 
+def bits_per_weight(rows: Collection[PortDesc]) -> float | None:
+    """Return what a weight really takes, with its share of the scales."""
+    return round(8 * bytes_of(rows) / count, 4) if (count := parameters_of(rows)) else None
+
+
 class Layer(NamedTuple):
     node: NodeDesc
     status: Status
@@ -49,6 +54,8 @@ class Layer(NamedTuple):
             "scale_type": scheme.scale_type or None,
             "parameters": parameters_of(self.weights),
             "bytes": bytes_of(self.weights),
+            "tensor_type": scheme.tensor_type or None,
+            "bits_per_weight": None if self.status.is_unknown else bits_per_weight(self.weights),
         }
 
 

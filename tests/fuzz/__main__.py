@@ -1,4 +1,4 @@
-"""Fuzzes one reader and all that follows it: `python -m tests.fuzz ir|onnx|pt2|pte|tflite [libFuzzer's options]`.
+"""Fuzzes one reader and all that follows it: `python -m tests.fuzz READER [libFuzzer's options]`.
 
 Every input must give ExportError in one line, or a file that Netron loads. A finding is saved under `out/`.
 """
@@ -23,7 +23,7 @@ with atheris.instrument_imports(include=["netron_export"]):
 from netron_export.graph.invariants import broken_invariants
 from tests.netron.loader import Loader
 
-READERS = {"ir": "ir", "onnx": "onnx_files", "pt2": "pt2_files", "pte": "pte_files", "tflite": "tflite_files"}
+READERS = {"ir": "ir"} | {name: f"{name}_files" for name in ("onnx", "pt2", "pte", "tflite", "gguf", "safetensors")}
 MODES = ["auto", "modules", "qdq", "partitions"]
 FORMATS = ["text", "dot", "explorer", "tensorboard", "html"]
 

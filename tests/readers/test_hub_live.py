@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import pytest
 from huggingface_hub import constants, hf_api
+from safetensors.numpy import save as as_safetensors
 
 from netron_export import ExportError, blame, check, diff, load, profile, save, summarize
 from netron_export.cli import main
@@ -58,7 +59,13 @@ class Handler(BaseHTTPRequestHandler):
             file = "/".join(rest[2:])
             if self.command == "GET":
                 self.server.fetched.append(file)
-            self.answer(200, files[file], X_Repo_Commit=COMMIT, ETag=f'"{hashlib.sha1(files[file]).hexdigest()}"')
+            facts = {"X_Repo_Commit": COMMIT, "ETag": f'"{hashlib.sha1(files[file]).hexdigest()}"'}
+            if (asked := self.headers["Range"]) and name != "mirror":
+                first, last = map(int, asked.removeprefix("bytes=").split("-"))
+                self.server.sent += last + 1 - first
+                self.answer(206, files[file][first : last + 1], **facts)
+            else:
+                self.answer(200, files[file], **facts)
 
     do_HEAD = do_GET
 
@@ -66,12 +73,12 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.fetched, server.agents = [], set()
+    server.fetched, server.agents, server.sent = [], set(), 0
     server.repos = {
         "one": {**ir("openvino_model", "demo_int8"), **ir("openvino_tokenizer", "demo"), "README.md": b"#"},
         "deep": {**ir("model", "demo_int8"), **ir("float/model", "demo")},
         "gated": ir("model", "demo"),
-        "checkpoint": {"model.safetensors": b"0"},
+        "checkpoint": {"pytorch_model.bin": b"0"},
     }
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"
@@ -132,6 +139,22 @@ def test_tflite_files_are_models_of_a_repository(hub):
     assert {node.name for node in load("hf://us/lite").nodes} >= set(tflite_zoo.LAYERS)
     assert not diff("hf://us/lite", "hf://us/lite/cnn.tflite")
     assert hub.fetched == ["cnn.tflite"]
+
+
+@pytest.mark.parametrize("repository", ["shards", "mirror"])
+def test_of_a_checkpoint_only_the_headers_are_fetched(hub, tmp_path, repository):
+    shards = {
+        f"model-0000{number}-of-00002.safetensors": as_safetensors(
+            {f"layers.{number}.weight": np.zeros((2048, 1024), "f4")}
+        )
+        for number in (1, 2)
+    }
+    hub.repos[repository] = shards
+    assert summarize(f"hf://us/{repository}").to_dict()["total_bytes"] == 2 * 2048 * 1024 * 4
+    assert hub.sent <= 2 << 20 and not list((tmp_path / "cache").rglob("*.safetensors"))
+    shards.popitem()
+    with pytest.raises(ExportError, match=r"shard model-00002-of-00002\.safetensors is missing"):
+        summarize(f"hf://us/{repository}")
 
 
 def test_the_command_is_quiet_and_names_its_export_after_the_model(hub):

@@ -83,6 +83,13 @@ def _softmax(rows: Array, are_probabilities: bool) -> tuple[Array, Array]:
     return weights / totals, shifted - np.log(totals)
 
 
+def class_shares(output: Array) -> tuple[Array, bool]:
+    """Return the probabilities for each row of an output, and whether it holds scores and not those themselves."""
+    rows = _class_rows(output)
+    are_probabilities = _are_probabilities(rows[:_ROWS_AT_ONCE])
+    return _softmax(rows, are_probabilities)[0], not are_probabilities
+
+
 def _divergence(expected: Array, actual: Array) -> float:
     are_probabilities, total = _are_probabilities(expected[:_ROWS_AT_ONCE]), 0.0
     for start in range(0, len(expected), _ROWS_AT_ONCE):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 from netron_export.accuracy.pairing.layers import Layer, Pairing
 from netron_export.backends.base import editor_of, read_constants
 from netron_export.backends.network import Edge, Node
 from netron_export.errors import ExportError
 from netron_export.graph import notes
+from netron_export.graph.dtypes import elements
 from netron_export.graph.scheme import INT
 from netron_export.ops.layout import output_channel_axes
 from netron_export.ops.record import Role
@@ -17,7 +19,7 @@ from netron_export.support import progress
 
 _LEAST_SPREAD = 0.01  # of the scales' logarithms, below which they are rounding
 _MOST_DISAGREEMENT = 0.1  # between the scales that one layer lost and the other gained
-_CHECKED_LAYERS = 8
+_CHECKED_LAYERS, _READ_AT_ONCE = 8, 64_000_000
 _MOST_STEPS_OFF = 0.6  # in the median. Rounding to the nearest gives 0.25, and GPTQ up to 0.45
 _HALF_LEVELS = 255  # f16 and bf16 are at least as fine as this
 _MOST_ROWS, _MOST_COLUMNS, _ROUNDS = 256, 2048, 6
@@ -35,18 +37,44 @@ def channel_axes(edge: Edge, rank: int) -> tuple[int, ...]:
     return tuple(axis % rank for axis in output_channel_axes(kind, node.desc.attrs, edge.port_id))
 
 
+def _nbits_weight(node: Node) -> Array:
+    """MatMulNBits keeps its weight to itself, but gives it for a unit matrix."""
+    editor = editor_of(node.backend)
+    editor.feed(node.data_inputs[0], editor.new_input("unit", node.output))
+    unit = np.eye(int(node.desc.attrs["K"]) + 1, int(node.desc.attrs["K"]), dtype=np.float32)
+    [rows] = editor.compile([editor.value(node.output)], is_whole=False)({"unit": unit})
+    return (rows[:-1] - rows[-1]).T.astype(np.float32)  # the last row is the bias alone
+
+
+def weights_of(nodes: Sequence[Node]) -> Iterator[Array | None]:
+    """Yield the weights of one model's layers as these get them, with the output channels first.
+
+    An integer operator's is unscaled. Many are read at once, since each reading copies the whole graph.
+    """
+    edges, read = list(map(weight_edge, nodes)), dict[int, Array]()
+    stored = [(at, edge) for at, edge in enumerate(edges) if edge and edge.reader.type != "MatMulNBits"]
+    for at, edge in enumerate(edges):
+        if edge is None or edge.reader.type == "MatMulNBits":
+            yield edge and _nbits_weight(edge.reader)
+            continue
+        if at not in read:
+            sizes = accumulate(elements(one.tensor.port.shape) for _, one in stored)
+            count = max(sum(size <= _READ_AT_ONCE for size in sizes), 1)
+            batch, stored = dict(stored[:count]), stored[count:]
+            read = dict(
+                zip(batch, read_constants(edge.reader.backend, [one.tensor for one in batch.values()]), strict=True)
+            )
+        weight = read.pop(at).astype(np.float32, copy=False)
+        yield np.moveaxis(weight, channel_axes(edge, weight.ndim)[0], 0) if weight.ndim > 1 else None
+
+
 def weight_of(node: Node) -> Array | None:
-    """Return a layer's weight as it gets it, with the output channels first. An integer operator's is unscaled."""
-    if (edge := weight_edge(node)) is None:
-        return None
-    if node.type == "MatMulNBits":  # it keeps its weight to itself, but gives it for a unit matrix
-        editor = editor_of(node.backend)
-        editor.feed(node.data_inputs[0], editor.new_input("unit", node.output))
-        unit = np.eye(int(node.desc.attrs["K"]) + 1, int(node.desc.attrs["K"]), dtype=np.float32)
-        [rows] = editor.compile([editor.value(node.output)], is_whole=False)({"unit": unit})
-        return (rows[:-1] - rows[-1]).T.astype(np.float32)  # the last row is the bias alone
-    weight = read_constants(node.backend, [edge.tensor])[0].astype(np.float32)
-    return np.moveaxis(weight, channel_axes(edge, weight.ndim)[0], 0) if weight.ndim > 1 else None
+    return next(weights_of([node]))
+
+
+def _both_weights(layers: Sequence[Layer]) -> Iterator[tuple[Array | None, Array | None]]:
+    plain, rounded = [layer.reference.node for layer in layers], [layer.candidate.node for layer in layers]
+    return zip(weights_of(plain), weights_of(rounded), strict=True)
 
 
 def _fitted(plain: Array, stored: Array, axis: int) -> Array:
@@ -69,8 +97,7 @@ def _linked_layers(pairing: Pairing) -> Iterator[tuple[Layer, Layer]]:
                 yield from ((products[edge.producer], second) for edge in between.inputs if edge.producer in products)
 
 
-def _factors(layer: Layer, axis: int) -> Array:
-    plain, rounded = weight_of(layer.reference.node), weight_of(layer.candidate.node)
+def _factors(plain: Array | None, rounded: Array | None, axis: int) -> Array:
     if plain is None or rounded is None or plain.shape != rounded.shape or plain.ndim != 2:
         return np.ones(1, np.float32)
     return _fitted(plain, rounded, axis).ravel()
@@ -79,9 +106,10 @@ def _factors(layer: Layer, axis: int) -> Array:
 def find_moved_scales(pairing: Pairing) -> None:
     """Note in the layers each scale that AWQ moved from one into the one before it."""
     links = list(_linked_layers(pairing))
+    weights = _both_weights([layer for link in links for layer in link])
     for done, (first, second) in enumerate(links):
         progress.report("looking for moved scales", done / len(links))
-        gained, lost = _factors(first, axis=1), _factors(second, axis=0)
+        gained, lost = _factors(*next(weights), axis=1), _factors(*next(weights), axis=0)
         if gained.shape != lost.shape or min(gained.min(), lost.min()) <= 0:
             continue
         up, down = np.log(gained), -np.log(lost)
@@ -122,19 +150,18 @@ def _is_rounded_twice(node: Node) -> bool:
     return roles.count(Role.DEQUANTIZE) > 1
 
 
-def _has_other_weights(layer: Layer) -> bool:
+def _is_comparable(layer: Layer) -> bool:
     status = layer.candidate.node.status
     if status is None or status.weights is None or status.weights.number_format != INT or status.is_unknown:
         return False
-    if _is_rounded_twice(layer.candidate.node):
-        return False
-    try:
-        plain, stored = weight_of(layer.reference.node), weight_of(layer.candidate.node)
-    except (ExportError, TypeError):  # a packed type, which no array holds
-        return False
+    return not _is_rounded_twice(layer.candidate.node)
+
+
+def _has_other_weights(layer: Layer, plain: Array | None, stored: Array | None) -> bool:
     if plain is None or stored is None or plain.shape != stored.shape or not np.isfinite(plain + stored).all():
         return False
-    levels = 2**status.weights.bits - 1 if status.weights.bits else _HALF_LEVELS
+    bits = layer.candidate.node.status.weight_bits if layer.candidate.node.status else 0
+    levels = 2**bits - 1 if bits else _HALF_LEVELS
     for axis in 0, 1:  # the scales of a table, or of a weight that two layers share, may lie along either
         rows = slice(None, None, -(-plain.shape[axis] // _MOST_ROWS))
         matrices = (np.moveaxis(one, axis, 0).reshape(one.shape[axis], -1) for one in (plain, stored))
@@ -146,5 +173,12 @@ def _has_other_weights(layer: Layer) -> bool:
 
 def layer_of_other_checkpoint(worst_first: Iterable[Layer]) -> Layer | None:
     """Return a layer whose weights are not those that were rounded. It shows as an own error, so the worst tell."""
-    with_weights = [layer for layer in worst_first if layer.has_weights]
-    return next(filter(_has_other_weights, with_weights[:_CHECKED_LAYERS]), None)
+    layers = list(filter(_is_comparable, [layer for layer in worst_first if layer.has_weights][:_CHECKED_LAYERS]))
+    try:
+        return next(
+            (one for one, both in zip(layers, _both_weights(layers), strict=True) if _has_other_weights(one, *both)),
+            None,
+        )
+    except (ExportError, TypeError):  # a packed type, which no array holds
+        alone = (layer_of_other_checkpoint([layer]) for layer in layers if len(layers) > 1)
+        return next(filter(None, alone), None)

@@ -18,6 +18,7 @@ from netron_export.accuracy.repair.splice import owners_of
 from netron_export.backends.base import Model, tensor_reader
 from netron_export.errors import ExportError
 from netron_export.graph.dtypes import is_float
+from netron_export.graph.scheme import FLOAT_STATUS
 from netron_export.support.text import size_text
 from netron_export.toolkits.base import Sharing, Toolkit
 
@@ -112,7 +113,10 @@ class Repairs:
         return self._no_curve or curve_by_size(self.for_sizes, self.outputs, self.errors)
 
     def _ranked(self, source: LayerSource, curve: Curve) -> list[Layer]:
-        worst_first = [layer for layer in self.errors.worst_first() if layer in source.offered]
+        left = {replaced: layer for layer, replaced in source.offered.items()}
+        for layer in curve.order:
+            left.pop(source.offered[layer], None)
+        worst_first = [left[layer] for layer in self.errors.worst_first() if layer in left]
         return list(dict.fromkeys([*curve.order, *worst_first]))
 
     def _repair(self, is_by_size: bool, useful: int, count: int, least: int = 0) -> Repair:
@@ -124,9 +128,11 @@ class Repairs:
         )
         steps = []
         for taken, layer in enumerate(curve.order, 1):
-            size = source.bytes_with(curve.order[:taken])
-            steps.append(Step(self.results[layer], curve.scores[taken], size, taken in curve.measured))
-        ranked = [self.results[layer] for layer in self._ranked(source, curve)]
+            size, status = source.bytes_with(curve.order[:taken]), (layer.reference.node.status or FLOAT_STATUS).text
+            steps.append(
+                Step(self.results[source.offered[layer]], curve.scores[taken], size, taken in curve.measured, status)
+            )
+        ranked = [self.results[source.offered[layer]] for layer in self._ranked(source, curve)]
         return Repair(source.kind, is_by_size, curve.scores[0], steps, useful, curve.judged_samples, count, ranked)
 
     def by_gain(self) -> Repair:
@@ -177,4 +183,4 @@ class Repairs:
             others, other_loss = best_within(size, self.as_the_toolkit_would, self._by_gain)
             if other_loss < loss / 2:
                 source, layers = self.as_the_toolkit_would, others
-        return SizedModel(source.repaired(layers), len(layers), source.bytes_with(layers))
+        return SizedModel(source.repaired(layers), len(source.own(layers)), source.bytes_with(layers))

@@ -13,17 +13,18 @@ from typing import NamedTuple
 from netron_export.accuracy.findings import Score
 from netron_export.accuracy.measure.layers import LayerMeasurement, affordable
 from netron_export.accuracy.measure.outputs import CachedSample, OutputMeasurement
-from netron_export.accuracy.measure.perturbation import layer_effects
+from netron_export.accuracy.measure.perturbation import estimated_losses
 from netron_export.accuracy.metrics.estimate import EXACT_DB
 from netron_export.accuracy.pairing.layers import Layer, Layers
 from netron_export.accuracy.repair.source import LayerSource
 from netron_export.accuracy.repair.splice import Owners, only_follows, owners_before
+from netron_export.accuracy.repair.upgrades import Option, upgrades
 from netron_export.errors import ExportError
 from netron_export.samples.inputs import Sample, np
 from netron_export.support import progress
 
 SEARCH_WORK = 40_000_000
-_JUDGED_WORK, _CURVE_WORK = 2 * SEARCH_WORK, 25 * SEARCH_WORK
+_ESTIMATED_WORK, _JUDGED_WORK, _CURVE_WORK = 60_000_000, 60_000_000, 500_000_000
 _SEARCHED_WORK, _GREEDY_WORK, _STEPS_WORK = 8_000_000, 500_000_000, 300_000_000
 _FEWEST_TO_SPLIT, _SEARCHED_EVERY, _MOST_SEARCHED = 12, 3, 8
 _SAME_DB = 0.1
@@ -94,7 +95,7 @@ class _Runner:
 
     def _runs_in_batches(self, two: list[CachedSample]) -> bool:
         """Return whether samples give the same together. A dynamic quantizer takes one range for the whole batch."""
-        for node in self.source.pairing.candidate.nodes:
+        for node in self.source.candidate.nodes:
             if node.type in ("DynamicQuantizeLinear", "choose_qparams") or node.op.quantizes_input:
                 return False
         if len(two) < 2 or any(output.choice for output in self.outputs.outputs):
@@ -230,26 +231,32 @@ def _filled_in(known: Mapping[int, Score], losses: Sequence[float]) -> list[Scor
     return scores
 
 
-def curve_by_size(source: LayerSource, outputs: OutputMeasurement, errors: LayerMeasurement) -> Curve:
-    searched, _ = _searched_and_judged(errors.samples, SEARCH_WORK)
-    effects = layer_effects(errors.pairing, outputs, searched, [one for one in source.offered if one in errors.own])
-    losses = {layer: min(effects[layer].loss, _HOPELESS) if layer in effects else 0.0 for layer in source.offered}
+def _order_by_size(source: LayerSource, losses: Mapping[Layer, float]) -> dict[Layer, float]:
+    """Return the layers to take, each with its gain. Those come first that gain the most for each byte."""
     smallest, least = source.bytes_with(()), _NEGLIGIBLE * sum(loss for loss in losses.values() if loss < _HOPELESS)
+    starts: dict[Layer, Option[Layer]] = {}
+    options = defaultdict(list)
+    for layer, replaced in source.offered.items():
+        loss, cost = min(losses.get(replaced, 0.0), _HOPELESS), source.bytes_with([layer]) - smallest
+        loss = 0.0 if cost <= 0 and loss <= least else loss
+        starts[replaced] = Option(replaced, 0, loss)
+        options[replaced].append(Option(layer, 0 if loss == _HOPELESS else cost, loss * source.remaining.get(layer, 0)))
+    return {after.form: max(before.loss - after.loss, 0) for _, before, after in upgrades(starts, options)}
 
-    def gain_for_each_byte(layer: Layer) -> tuple[float, float]:
-        loss, cost = losses[layer], source.bytes_with([layer]) - smallest
-        if loss >= _HOPELESS or (cost <= 0 and loss > least):
-            return math.inf, loss
-        return (loss / cost if cost > 0 else 0.0), loss
 
-    order = sorted(losses, key=gain_for_each_byte, reverse=True)
+def curve_by_size(source: LayerSource, outputs: OutputMeasurement, errors: LayerMeasurement) -> Curve:
+    searched, _ = _searched_and_judged(errors.samples, _ESTIMATED_WORK)
+    replaced = set(source.offered.values())
+    layers = [layer for layer in errors.pairing.layers if layer in replaced and layer in errors.own]
+    gains = _order_by_size(source, estimated_losses(errors.pairing, outputs, searched, layers))
+    order = list(gains)
     sizes = [source.bytes_with(order[:count]) for count in range(len(order) + 1)]
     others = [sample for sample in errors.samples if sample not in searched]
     judged = affordable(others if len(others) >= len(searched) else errors.samples, len(errors.samples), _JUDGED_WORK)
     points = _CURVE_WORK // max(sum(sample.work for sample in judged), 1)
     counts = _counts_to_measure(sizes, min(max(points, _FEWEST_POINTS), _MOST_POINTS))
     known = dict(zip(counts, _Runner(source, order, outputs).judged(order, counts, judged), strict=True))
-    return Curve(order, _filled_in(known, [losses[layer] for layer in order]), len(judged), frozenset(counts))
+    return Curve(order, _filled_in(known, list(gains.values())), len(judged), frozenset(counts))
 
 
 def best_within(size: int, source: LayerSource, curve: Curve) -> tuple[list[Layer], float]:

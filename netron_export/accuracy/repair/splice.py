@@ -1,4 +1,4 @@
-"""Wires some layers of a more precise model into the candidate.
+"""Wires some layers of more precise models into the candidate.
 
 With a switch before each, one program serves the whole search. With the switches fixed, it is the repaired model.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from netron_export.accuracy.measure.layers import converted
 from netron_export.accuracy.pairing.layers import Layer, Layers, Pairing
@@ -56,11 +57,20 @@ def owners_of(pairing: Pairing, sharing: Sharing) -> Owners:
     return owners
 
 
+class _Results(NamedTuple):
+    """What stands for the results of the candidate's spliced layers."""
+
+    wide: dict[Tensor, Value]
+    """In the giving model's type, so that no cast stands between two of them."""
+    narrow: dict[Tensor, Value]
+
+
 class _Splice:
-    def __init__(self, pairing: Pairing, owners: Owners, editor: Editor, choose: Choose) -> None:
+    """The layers of one model. Several share an editor and ``results``, so that each builds on the others' wiring."""
+
+    def __init__(self, pairing: Pairing, owners: Owners, editor: Editor, choose: Choose, results: _Results) -> None:
         self.pairing, self.owners, self.editor, self.choose = pairing, owners, editor, choose
-        self.wide: dict[Tensor, Value] = {}
-        """The results of the spliced layers in the reference's type, so that no cast stands between two of them."""
+        self.wide, self.narrow = results
 
     def _feed_from_candidate(self, edges: list[Edge], factors: Array | None = None) -> None:
         """Let a part of the reference work on the candidate's tensors, from before their quantizers."""
@@ -88,16 +98,17 @@ class _Splice:
         editor, twin = self.editor, self.pairing.counterpart(tensor)
         alone = frozenset(() if only_follows(self.owners, layer) else {layer})
         wide_type, own_type = twin.precision, tensor.precision
-        plain, rounded = editor.value(twin), editor.value(tensor)
+        plain, rounded = editor.value(twin), self.narrow.get(tensor, editor.value(tensor))
         if layer.output_factors is not None:
             plain = editor.scaled(plain, layer.output_factors, wide_type)
         narrow = self.wide[tensor] = self.choose(alone, plain, converted(editor, rounded, own_type, wide_type))
         if wide_type != own_type:
             narrow = self.choose(alone, converted(editor, plain, wide_type, own_type), rounded)
+        self.narrow[tensor] = narrow
         for edge in readers:
             editor.feed(edge, self.wide[tensor] if edge.reader.type == "Convert" else narrow)
 
-    def _add_layer(self, layer: Layer) -> None:
+    def add_layer(self, layer: Layer) -> None:
         self._feed_from_candidate(layer.reference.entries, layer.input_factors)
         if self.owners:
             self._keep_shared_quantizers(layer)
@@ -107,7 +118,7 @@ class _Splice:
         for tensor, edges in readers.items():
             self._replace_result(layer, tensor, edges)
 
-    def _bypass_output_quantizers(self, spliced: Layers) -> None:
+    def bypass_output_quantizers(self, spliced: Layers) -> None:
         """Let an output be no longer quantized once the layers that give it are in float."""
         pairing, editor = self.pairing, self.editor
         givers = {layer.candidate.end: frozenset({layer}) for layer in pairing.layers}
@@ -119,25 +130,37 @@ class _Splice:
                 plain = converted(editor, editor.source(given), given.tensor.precision, wanted.tensor.precision)
                 editor.feed(wanted, self.choose(owners, plain, editor.source(wanted)))
 
-    def add(self, layers: Layers) -> None:
-        for layer in self.pairing.layers:
-            follows = only_follows(self.owners, layer)
-            if layers & owners_before(self.owners, layer.candidate.entries) if follows else layer in layers:
-                self._add_layer(layer)
-        self._bypass_output_quantizers(layers)
+    def needs(self, layer: Layer, taken: Layers) -> bool:
+        if only_follows(self.owners, layer):
+            return bool(taken & owners_before(self.owners, layer.candidate.entries))
+        return layer in taken
 
 
-def repaired_model(pairing: Pairing, owners: Owners, taken: Layers) -> Model:
-    editor = editor_of(pairing.candidate.backend, pairing.reference.backend)
-    _Splice(pairing, owners, editor, lambda layers, plain, rounded: plain if layers <= taken else rounded).add(taken)
+def _editor_for(pairings: Sequence[Pairing]) -> Editor:
+    return editor_of(pairings[0].candidate.backend, *[pairing.reference.backend for pairing in pairings])
+
+
+def _splice(pairings: Sequence[Pairing], owners: Owners, editor: Editor, choose: Choose, taken: Layers) -> None:
+    results, places = _Results({}, {}), {node: at for at, node in enumerate(pairings[0].candidate.nodes)}
+    splices = [_Splice(pairing, owners, editor, choose, results) for pairing in pairings]
+    needed = [(layer, one) for one in splices for layer in one.pairing.layers if one.needs(layer, taken)]
+    for layer, splice in sorted(needed, key=lambda pair: places[pair[0].candidate.node]):
+        splice.add_layer(layer)
+    for splice in splices:
+        splice.bypass_output_quantizers(taken)
+
+
+def repaired_model(pairings: Sequence[Pairing], owners: Owners, taken: Layers) -> Model:
+    editor = _editor_for(pairings)
+    _splice(pairings, owners, editor, lambda layers, plain, rounded: plain if layers <= taken else rounded, taken)
     return editor.finished()
 
 
 class SwitchedModel:
     """The candidate, in which each run chooses which of some layers are taken."""
 
-    def __init__(self, pairing: Pairing, owners: Owners, offered: Layers) -> None:
-        editor = editor_of(pairing.candidate.backend, pairing.reference.backend)
+    def __init__(self, pairings: Sequence[Pairing], owners: Owners, offered: Layers) -> None:
+        editor = _editor_for(pairings)
         self.switches: dict[Layers, str] = {}
 
         def choose(layers: Layers, plain: Value, rounded: Value) -> Value:
@@ -145,8 +168,10 @@ class SwitchedModel:
                 return rounded
             return editor.switch(self.switches.setdefault(layers, f"switch/{len(self.switches)}"), plain, rounded)
 
-        _Splice(pairing, owners, editor, choose).add(offered)
-        self.program = editor.compile([editor.source(result.inputs[0]) for _, result in pairing.results], is_whole=True)
+        _splice(pairings, owners, editor, choose, offered)
+        self.program = editor.compile(
+            [editor.source(result.inputs[0]) for _, result in pairings[0].results], is_whole=True
+        )
 
     def __call__(self, sample: Sample, taken: Layers) -> Sequence[Array]:
         return self.program(sample | {name: np.array(layers <= taken) for layers, name in self.switches.items()})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
-from netron_export import backends
+from netron_export import backends, ops
 from netron_export.accuracy.analysis import Analysis
 from netron_export.accuracy.findings import Score, Trials
 from netron_export.accuracy.measure.outputs import CachedSample, ReferenceRunner
@@ -21,6 +21,7 @@ from netron_export.samples import NO_SAMPLES, Data, samples
 from netron_export.support import output, progress
 from netron_export.toolkits import all_toolkits
 from netron_export.toolkits.base import Setting
+from netron_export.toolkits.llama_cpp import Command
 
 _MOST_SAMPLES, _MOST_BYTES, _DIAGNOSED_SAMPLES = 1024, 1_000_000_000, 24
 _TRIALS_FOR_SETTINGS, _TRIALS_FOR_LAYERS, _IMPROVED_STARTS = 7, 4, 2
@@ -50,22 +51,27 @@ class Tuned(NamedTuple):
     metric: str
     was_interrupted: bool
     prepared_by: str | None
+    command: Command | None = None
+    """For a GGUF file, what makes it."""
+    scratch: object = None
+    """The folder of a model that is a file, which lasts as long as this does."""
+    own_bytes: int = 0
 
 
-def _runner_for(reference: Backend, data: Data, metric: object) -> Runner:
+def runner_for(reference: Backend, data: Data, metric: object, most_samples: int = _MOST_SAMPLES) -> Runner:
     expected_for, cached, size = None, [], 0
     for sample in samples(data.source, reference.inputs):
         progress.report("running the float model")
         if expected_for is None:
             outputs = None
             with suppress(ExportError):
-                outputs = readable_outputs(Network(reference), sample)
+                outputs = None if ops.is_checkpoint(reference.graph) else readable_outputs(Network(reference), sample)
             expected_for = ReferenceRunner(reference, outputs, sample)
         cached.append(CachedSample({name: array.copy() for name, array in sample.items()}, expected_for(sample)))
         size += cached[-1].size
         if not all((one.values < float("inf")).all() for one in cached[-1].expected):
             raise ExportError(f"the float model gives NaN or infinity for sample {len(cached)}. Mend either first.")
-        if len(cached) == _MOST_SAMPLES or size > _MOST_BYTES:
+        if len(cached) == most_samples or size > _MOST_BYTES:
             break
     if expected_for is None:
         raise ExportError(NO_SAMPLES)
@@ -162,7 +168,7 @@ class _Tuner:
 def tuned(original: object, quantized: object, data: object, metric: object, goal: Goal) -> Tuned:
     metric_of(metric)
     given = Data(data)
-    tuner = _Tuner(_runner_for(backends.load(original, given), given, metric), goal, metric)
+    tuner = _Tuner(runner_for(backends.load(original, given), given, metric), goal, metric)
     reference, plans = tuner.runner.reference, []
     if quantized is not None:
         analysis = tuner.diagnose(quantized)

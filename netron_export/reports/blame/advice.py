@@ -9,6 +9,7 @@ from netron_export.accuracy.findings import (
     FALLBACK,
     FINE_DB,
     Conversion,
+    Repair,
     figures_part,
 )
 from netron_export.reports.blame.figures import db_text, named_value, value_text
@@ -32,6 +33,11 @@ IN_PYTHON = Spelling(".repaired()", '.repaired(size="{}")', "fallback=")
 IN_A_SHELL = Spelling("--repaired FILE", "--repaired FILE --size {}", "--fallback")
 
 
+def layers_among(repair: Repair, count: int) -> int:
+    """Return how many layers the first steps take. With several fallbacks, one may be taken twice."""
+    return len({id(step.layer) for step in repair.steps[:count]})
+
+
 def toolkit_names(analysis: Analysis, count: int) -> list[str]:
     return list(dict.fromkeys(layer.toolkit_name for layer in analysis.repair.ranked))[:count]
 
@@ -44,7 +50,7 @@ def exclusion_code(analysis: Analysis, count: int) -> str:
 def _repair_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
     repair, metric = analysis.repair, analysis.metric.name
     count = repair.advised
-    step, layers = repair.steps[count - 1], counted(count, "layer")
+    step, layers = repair.steps[count - 1], counted(layers_among(repair, count), "layer")
     action = f"Take {layers} from the fallback" if repair.source == FALLBACK else f"Leave {layers} in float"
     gain = f"{named_value(metric, step.score.value)} in place of {value_text(metric, repair.unrepaired.value)}"
     cost = f"{size_text(step.bytes - analysis.bytes)} more" if step.bytes > analysis.bytes else "no more bytes"
@@ -90,6 +96,8 @@ def _rounding_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
         yield "Rounding changes what was compared by under one per cent. No layer needs to stay in float."
     elif analysis.trials.helps:
         return
+    elif analysis.layers and not analysis.has_graph:
+        yield "For a better model, spend more bytes: run tune on the F16 GGUF file, with a larger size."
     elif analysis.not_measured and not analysis.repair.steps:
         yield f"There is no repair to advise: {analysis.not_measured[-1].reason}."
     elif not analysis.layers:
@@ -110,7 +118,7 @@ def _rounding_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
 
 def _fallback_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
     widths = [layer.node.status.weight_bits for layer in analysis.layers if layer.node.status]
-    if analysis.conversion:
+    if analysis.conversion or not analysis.has_graph:
         return
     if analysis.repair.source != FALLBACK and not analysis.metric.is_fine and any(0 < bits < 8 for bits in widths):
         yield f"Layers of 8 bits cost less than float ones: give the INT8 model as {spelling.fallback}."
@@ -144,13 +152,15 @@ def trial_advice(analysis: Analysis) -> Iterator[str]:
         if cheap is not best and cheap.figures:
             figure = value_text(metric, cheap.figures.value.value)
             yield f"At your model's size and speed, {cheap.setting} gives {figure}."
+    elif best and best.figures and not analysis.has_graph:
+        yield "The best mix of this size was tried, and is not clearly better than your model."
     elif len(trials.results) > 1:
         yield f"None of the {len(trials.results)} recipes that were tried is better than your model."
     if best and analysis.toolkit.name is None:
         yield f"The model does not say which toolkit made it, so the trials use {trials.toolkit}."
-    elif best and not trials.reproduced:
+    elif best and trials.reproduced is False:
         yield "The recipe that we read from your model does not give it again on these samples."
-    if trials.stopped and any(cause.code for cause in analysis.causes):
+    if trials.stopped and any(cause.code or not analysis.has_graph for cause in analysis.causes):
         yield f"The settings were not tried: {trials.stopped}."
 
 

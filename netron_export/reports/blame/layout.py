@@ -30,6 +30,7 @@ from netron_export.reports.blame.advice import (
     Spelling,
     deployed_advice,
     layer_advice,
+    layers_among,
     trial_advice,
 )
 from netron_export.reports.blame.figures import (
@@ -104,7 +105,10 @@ def _output(analysis: Analysis) -> Part:
     figure = "does not run" if deployed.figures is None else estimate_text("db", deployed.figures.db)
     if deployed.figures and metric != "db":
         figure += f", {metric} {estimate_text(metric, deployed.figures.value)}"
-    rows.append([f"as {deployed.runtime} runs it here", figure])
+    if analysis.has_graph:
+        rows.append([f"as {deployed.runtime} runs it here", figure])
+    else:
+        rows.append(["run by", f"{deployed.runtime}, in f32 with the file's weights"])
     if analysis.samples > 1 and written.value.worst_mean != written.value.perfect:
         name = analysis.sample_names[written.value.worst_sample]
         rows.append(["worst sample", f"{named_value(metric, written.value.worst_value)}, {name}"])
@@ -126,6 +130,11 @@ def _worst_layers(analysis: Analysis) -> Part:
         paired = f"{conversion.paired:,} of {counted(conversion.weighted, 'layer')} with weights are paired."
         table = Table(rows, ("total", "status", "layer that adds most"))
         return Part("Layers", [Text(paired), *([InPrint([table])] if rows else [])])
+    if not analysis.has_graph:
+        for layer in analysis.layers[:_LISTED]:
+            rows.append([value_text("kl", layer.effect or 0), db_text(layer.own_db), layer.status, _link(layer)])
+        title = f"Worst of {counted(len(analysis.layers), 'quantized tensor')}"
+        return Part(title, [Table(rows, ("estimated kl", "weights", "type", "tensor"))], is_detail=True)
     for layer in analysis.layers[:_LISTED]:
         rows.append([db_text(layer.own_db), db_text(layer.total_db), layer.status, _link(layer)])
     title = f"Worst of {counted(len(analysis.layers), 'quantized operation')}"
@@ -141,10 +150,10 @@ def _curve(analysis: Analysis, steps: list[Step]) -> Curve | None:
     repair, metric = analysis.repair, analysis.metric.name
     lowest = NO_NUMBER_DB if metric == "db" else -math.inf
     points = []
-    for count, (layer, score, size, is_measured) in enumerate(steps):
+    for count, (layer, score, size, is_measured, _) in enumerate(steps):
         if not is_measured or not lowest < score.value < math.inf:
             continue
-        layers, weights = counted(count, "layer"), size_text(size)
+        layers, weights = counted(layers_among(repair, count), "layer"), size_text(size)
         x, x_text, other = (size, weights, layers) if repair.is_by_size else (count, layers, weights)
         remark = f"{other}, up to {layer_label(layer)}" if count else f"{other}, as it is"
         points.append(
@@ -160,7 +169,7 @@ def _by_count(analysis: Analysis, steps: list[Step]) -> Table:
     repair, metric = analysis.repair, analysis.metric.name
     steps = steps[: 1 + max(min(_LISTED, repair.useful_steps), repair.advised)]
     rows = []
-    for count, (layer, score, size, _) in enumerate(steps):
+    for count, (layer, score, size, *_) in enumerate(steps):
         if count <= _LISTED or count == len(steps) - 1 or score.loss < _SHOWN_SHARE * steps[count - 1].score.loss:
             rows.append(
                 [str(count), value_text(metric, score.value), size_text(size), layer_label(layer) if count else ""]
@@ -179,10 +188,12 @@ def _by_size(analysis: Analysis, steps: list[Step]) -> Table:
     shown = {count: steps[count] for count in sorted({0, *counts, advised})}
     largest = max([step.score.loss for step in shown.values() if math.isfinite(step.score.loss)], default=0)
     rows = []
-    for count, (_, score, size, _) in shown.items():
+    for count, (_, score, size, *_) in shown.items():
         bar = "#" * math.ceil(score.loss / largest * _LONGEST_BAR) if 0 < score.loss <= largest else ""
         mark = "  advised" if count == advised > 0 else ""
-        rows.append([size_text(size), str(count), value_text(metric, score.value), bar + mark])
+        rows.append(
+            [size_text(size), str(layers_among(analysis.repair, count)), value_text(metric, score.value), bar + mark]
+        )
     header = "weights", "layers", "output" if metric == "db" else metric, "error"
     return Table(rows if len(rows) > 1 else [], header, plot=_curve(analysis, steps))
 
@@ -225,6 +236,9 @@ def _why_no_range(layer: LayerResult) -> str:
 
 def _card(layer: LayerResult, span: Range | None) -> Card:
     label = layer_label(layer)
+    if layer.effect is not None:
+        figures = f"{layer.status}, estimated kl {value_text('kl', layer.effect)}"
+        return Card(label, figures, f"Its weights have {db_text(layer.own_db)} against the float model's.")
     figures = f"{layer.status}, own {db_text(layer.own_db)}, total {db_text(layer.total_db)}"
     if layer.own_db is None and layer.status == "float":
         return Card(label, f"float, total {db_text(layer.total_db)}", "")

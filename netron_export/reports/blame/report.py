@@ -78,6 +78,7 @@ class Blame(Report):
                 "status": layer.status,
                 "own_db": _rounded(layer.own_db),
                 "total_db": _rounded(layer.total_db),
+                **({} if layer.effect is None else {"estimated_kl": json_value("kl", layer.effect)}),
             }
             for layer in self._analysis.layers
         ]
@@ -86,8 +87,8 @@ class Blame(Report):
     def repair(self) -> list[dict[str, Any]]:
         """The layers to take from the float model or the fallback, most helpful first.
 
-        Each has its ``name``, and with it and those before it taken, the model's ``value`` in the metric, its
-        ``output_db`` and its ``bytes``. On a long curve, not each is ``measured``: the others are read off in between.
+        Each has its ``name`` and new ``status``, and with it and those before it taken, the model's ``value`` in the
+        metric, its ``output_db`` and its ``bytes``. On a long curve, not each is ``measured``: the others are read off.
         """
         return [
             {
@@ -96,6 +97,7 @@ class Blame(Report):
                 "output_db": _rounded(step.score.db),
                 "bytes": step.bytes,
                 "measured": step.is_measured,
+                "status": step.status,
             }
             for step in self._analysis.repair.steps
         ]

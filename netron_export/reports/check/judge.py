@@ -121,10 +121,14 @@ class Judge:
             self._expect(pattern, status)
         if self._rules.max_weights is not None:
             self._max_weights(self._rules.max_weights)
-        if self._rules.forbid:
-            self._forbid()
-        if self._rules.static_shapes:
-            self._static_shapes()
+        for flag, is_asked, rule in (
+            ("--forbid", self._rules.forbid, self._forbid),
+            ("--static-shapes", self._rules.static_shapes, self._static_shapes),
+        ):
+            if is_asked and ops.is_checkpoint(self._graph):
+                self.coverage.not_judged.append(Gap(flag, "a checkpoint has no graph", "Drop the rule"))
+            elif is_asked:
+                rule()
         self.coverage.judged = [seen.text for seen in self.seen]
 
     def _mention(self, text: str) -> None:
@@ -136,6 +140,8 @@ class Judge:
             self.failures.append(Failure("sound_weights", name, found, "usable numbers", name))
         if self._graph.store and self._graph.store.lacks:
             self._mention("The IR has no .bin that fits it. The numbers of its weights were not judged.")
+        if ops.is_checkpoint(self._graph):
+            self._mention("Only the checkpoint's header was read. The numbers of its weights were not judged.")
 
     def _matching(self, pattern: str, names_first: bool = False) -> list[NodeDesc]:
         try:

@@ -24,7 +24,9 @@ from netron_export.reports.diff.schemes import NONE
 
 _TRACED_ORIGINS = 16
 INPUT_QUANTIZATION = "input quantization"
-OF_STATUS = frozenset({notes.STATUS, notes.ACTIVATION_BITS, notes.USED_BITS, *schemes.PARTS, *schemes.PLACEMENTS})
+OF_STATUS = frozenset(
+    {notes.STATUS, notes.ACTIVATION_BITS, notes.USED_BITS, notes.TENSOR_TYPE, *schemes.PARTS, *schemes.PLACEMENTS}
+)
 
 
 def _origins(side: Skeleton, paired: Container[int]) -> dict[int, set[Source]]:

@@ -33,6 +33,9 @@ def differing_parts(old: Scheme, new: Scheme, version: int) -> Iterator[Differen
     """Yield each part that both sides know and that differs, with its two values."""
     if old == new or not (old.bits and new.bits):
         return
+    if old.tensor_type and new.tensor_type and old.tensor_type != new.tensor_type:  # which says all the rest
+        yield notes.TENSOR_TYPE, old.tensor_type, new.tensor_type
+        return
     # Only among weights that are stored alike does a missing scale mean that there is none.
     is_alike = (old.stored_as, old.origin, old.formula) == (new.stored_as, new.origin, new.formula)
     mine, theirs = _parts(old, is_alike), _parts(new, is_alike)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from netron_export import ops
 from netron_export.display.document import (
     Part,
     Table,
@@ -22,6 +23,10 @@ _MOST_COLUMNS = 16
 _INDEX = re.compile(r"\[([0-9]{1,9})\]$")
 
 
+def _kind_of(layer: Layer) -> str:
+    return (layer.status.weights and layer.status.weights.tensor_type) or layer.status.text
+
+
 class PrecisionMap(NamedTuple):
     stack: str
     columns: list[str]
@@ -30,7 +35,7 @@ class PrecisionMap(NamedTuple):
     has_several_group_sizes: bool
 
     def cell(self, layers: list[Layer]) -> str:
-        texts = {layer.status.text for layer in layers}
+        texts = set(map(_kind_of, layers))
         return joined_statuses(texts if self.has_several_group_sizes else without_group_sizes(texts)) or "-"
 
     def part(self) -> Part:
@@ -91,14 +96,15 @@ def _map_of(stack: str, layers: Sequence[Layer]) -> PrecisionMap:
 
 
 def precision_maps(layers: Iterable[Layer]) -> list[PrecisionMap]:
-    """Return a map for each stack of blocks whose layers do not all have one status."""
+    """Return a map for each stack of blocks whose layers differ in status, or that a checkpoint has quantized."""
     stacks: dict[str, list[Layer]] = {}
     for layer in layers:
         if depth := _block_depth(layer.module):
             stacks.setdefault(path_text(layer.module[: depth - 1]), []).append(layer)
     maps = []
     for stack, members in stacks.items():
-        statuses = {layer.status.text for layer in members}
-        if len(statuses) > 1:
+        if len(set(map(_kind_of, members))) > 1 or (
+            members[0].node.node_type == ops.MATRIX and members[0].status.is_quantized
+        ):
             maps.append(_map_of(stack or "block", members))
     return maps

@@ -24,12 +24,20 @@ from netron_export.graph.file_format import format_version
 from netron_export.graph.run import own_recipe, run_of
 from netron_export.graph.scheme import Scheme
 from netron_export.graph.status_notes import ASSUMED_WIDTHS
+from netron_export.ops import is_checkpoint
 from netron_export.reports.base import Report
 from netron_export.reports.summary.ignored import ignorable_names
 from netron_export.reports.summary.precision_map import precision_maps
 from netron_export.reports.summary.timing import Timing, timing_of
 from netron_export.selection.delegation import Delegation, delegation_of
-from netron_export.selection.layers import Layer, bytes_of, distinct_weights, parameters_of, with_status
+from netron_export.selection.layers import (
+    Layer,
+    bits_per_weight,
+    bytes_of,
+    distinct_weights,
+    parameters_of,
+    with_status,
+)
 from netron_export.selection.patterns import Finder, Patterns
 from netron_export.support.text import counted, percent, size_text
 
@@ -61,6 +69,8 @@ def _activation_dict(layer: Layer) -> dict[str, Any]:
 
 
 def _scheme_text(scheme: Scheme, input_range: str | None) -> str:
+    if scheme.tensor_type:
+        return scheme.tensor_type
     parts = [scheme.number_format]
     if scheme.symmetric is not None:
         parts.append("symmetric" if scheme.symmetric else "asymmetric")
@@ -155,6 +165,22 @@ class Summary(Report):
     def _scale_bytes(self) -> int:
         return sum(port.constant.overhead for port in self._weights if port.constant)
 
+    def _bits_per_weight(self) -> float | None:
+        """A weight that cannot be read may be packed, and then its count is not known."""
+        return None if any(layer.status.is_unknown for layer in self._layers) else bits_per_weight(self._weights)
+
+    def _tensor_types(self) -> Part:
+        by_type: dict[str, list[Layer]] = {}
+        for layer in self._layers:
+            if layer.status.weights and layer.status.weights.tensor_type:
+                by_type.setdefault(layer.status.weights.tensor_type, []).append(layer)
+        rows = []
+        for name, layers in sorted(by_type.items(), key=lambda item: (-len(item[1]), item[0])):
+            weights = distinct_weights(layers)
+            bits = f"{bits_per_weight(weights) or 0:g} bits for each weight"
+            rows.append([name, counted(len(layers), "tensor"), size_text(bytes_of(weights)), bits])
+        return listing("Tensors by type", rows, "Count", "Size", "With the scales")
+
     def _types(self) -> Counter[str]:
         return Counter(node.node_type for node in self._operations)
 
@@ -174,6 +200,7 @@ class Summary(Report):
             "weight_bytes": self._weight_bytes(),
             "scale_bytes": self._scale_bytes(),
             "total_bytes": bytes_of(self._weights),
+            "bits_per_weight": self._bits_per_weight(),
             "statuses": _by_amount(self._totals.statuses),
             "layers": self.layers,
             "float_layers": [layer.node.name for layer in self._layers if layer.status.is_float],
@@ -201,6 +228,10 @@ class Summary(Report):
             ["weights with their scales", size_text(bytes_of(self._weights))],
             *[["assumed", assumption] for assumption in self._assumed],
         ]
+        if is_checkpoint(self._graph):
+            rows[0] = ["modules", f"{sum(node.node_type != ops.ARCHITECTURE for node in self._operations):,}"]
+            if bits := self._bits_per_weight():
+                rows.append(["bits for each weight", f"{bits:.2f}"])
         if self._delegation:
             taken, left = map(len, self._delegation)
             rows.append(["not delegated", f"{left:,} of {counted(taken + left, 'operation')}"])
@@ -228,6 +259,7 @@ class Summary(Report):
         kinds = Counter(f"{layer.node.node_type} {layer.status.text}" for layer in self._activations)
         return [
             listing("Layers by status", statuses, "Count", "Share", "Size", "Scheme"),
+            self._tensor_types(),
             listing("Without weights, on quantized input", _count_rows(kinds), "Count"),
             *[precision_map.part() for precision_map in precision_maps(self._layers)],
             self._name_table("Left in float", (layer.node for layer in self._layers if layer.status.is_float)),
@@ -251,7 +283,7 @@ class Summary(Report):
             listing("Recipe and runtime options", recipe, "Value"),
             listing("Weights by type", [[name, size_text(size)] for name, size in sizes.items() if size], "Size"),
             listing("Kernels by precision", _count_rows(self._precisions()), "Count"),
-            listing("Operations by type", _count_rows(self._types()), "Count"),
+            listing("Operations by type", [] if is_checkpoint(graph) else _count_rows(self._types()), "Count"),
         ]
         return Document(parts)
 

@@ -55,10 +55,11 @@ class Boxes:
         if id(node) in self.pills and node.node_type == ops.OUTPUT and notes.CHANGE not in facts:
             return self._number({"pill": self.pills[id(node)]})
         share = self.palette.layer(node)
-        if share is None and node.status is None:
+        if share is None and node.status is None and node.node_type != ops.VECTORS:
             return None
         mark, detail = MARKS.get(facts.get(notes.CHANGE, "")), facts.get(notes.CHANGE_DETAIL, facts.get(notes.STATUS))
-        words = [mark, self.titles.own_name(node), node.node_type, detail, self.titles.number_text(node, " ")]
+        kind = facts.get(notes.TENSOR_TYPE, node.node_type)
+        words = [mark, self.titles.own_name(node), kind, detail, self.titles.number_text(node, " ")]
         return self._number({"type": node.node_type, "badges": [self._badge(words, share)]})
 
     def for_group(self, path: Path, totals: Totals) -> str:

@@ -1,0 +1,1 @@
+"""Language models in GGUF or safetensors files, run by Hugging Face's Transformers."""
