@@ -380,7 +380,7 @@ class Analysis:
     @property
     def ranges(self) -> dict[str, Range]:
         """Of the worst layers' inputs, by the name of the layer in ``graph``."""
-        return {layer.candidate.node.name: span for layer, span in self._diagnosis.ranges.items()}
+        return self._diagnosis.ranges
 
     @cached_property
     def faults(self) -> list[Fault]:

@@ -90,6 +90,9 @@ class Range(NamedTuple):
     samples_high: float
     histogram: list[int]
     """Of a few samples, in equal bins from ``samples_low`` to ``samples_high``."""
+    place: str = "input"
+    is_guilty: bool = False
+    """A cause was found in this quantizer."""
 
 
 class Cause(NamedTuple):

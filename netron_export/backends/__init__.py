@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 class Registration(NamedTuple):
     kind: str
+    runtime: str
     suffix: str
     reader: str
     """What ``readers.framework_reader`` says of such a model in memory."""
@@ -59,12 +60,12 @@ def _transformers(source: Any, data: Data | None) -> Backend:
 
 
 BACKENDS = (
-    Registration("OpenVINO", ".xml", "openvino.model", _openvino, "{stem}.bin"),
-    Registration("ONNX", ".onnx", "onnx.model", _onnx, "{name}.data"),
-    Registration("PyTorch", ".pt2", "torch.objects", _torch),
-    Registration("TFLite", ".tflite", "tflite", _litert),
-    Registration("GGUF", ".gguf", "checkpoint", _transformers),
-    Registration("safetensors", ".safetensors", "checkpoint", _transformers),
+    Registration("OpenVINO", "OpenVINO", ".xml", "openvino.model", _openvino, "{stem}.bin"),
+    Registration("ONNX", "ONNX Runtime", ".onnx", "onnx.model", _onnx, "{name}.data"),
+    Registration("PyTorch", "PyTorch", ".pt2", "torch.objects", _torch),
+    Registration("TFLite", "LiteRT", ".tflite", "tflite", _litert),
+    Registration("GGUF", "Transformers", ".gguf", "checkpoint", _transformers),
+    Registration("safetensors", "Transformers", ".safetensors", "checkpoint", _transformers),
 )
 
 

@@ -37,7 +37,7 @@ class Names(NamedTuple):
 
 
 class Code(NamedTuple):
-    """Source to paste. In print it follows its lead, and in the page it has a button that copies it."""
+    """Source to paste. It follows its lead, and in the page it has a button that copies it."""
 
     lines: Sequence[str]
     lead: str = ""
@@ -51,21 +51,42 @@ class Bar(NamedTuple):
 
 class Bars(NamedTuple):
     bars: Sequence[Bar]
+    rest: Sequence[Bar] = ()
+    """Those that the last one sums up, and that a click on it shows."""
 
 
-class Point(NamedTuple):
-    x: float
-    y: float
-    x_text: str
-    y_text: str
-    remark: str
-    is_advised: bool
+OWN, TRIAL, REPAIR = "own", "trial", "repair"
 
 
-class Curve(NamedTuple):
-    x_title: str
+class Choice(NamedTuple):
+    """One model that the reader can have, with the code that gives it."""
+
+    role: str
+    label: str
+    bytes: int
+    size_text: str
+    value: float | None
+    """None if there is none to plot."""
+    value_text: str
+    code: Code
+    is_advised: bool = False
+
+
+class Choices(NamedTuple):
+    """Accuracy against size, as a plot and a table in which a click chooses. Only the page can show it."""
+
     y_title: str
-    points: Sequence[Point]
+    choices: Sequence[Choice]
+
+
+class Histogram(NamedTuple):
+    """A quantizer's range against the samples. These are calibrated values, which only a document may hold."""
+
+    low: float
+    high: float
+    samples_low: float
+    samples_high: float
+    counts: Sequence[int]
 
 
 class Table(NamedTuple):
@@ -73,11 +94,15 @@ class Table(NamedTuple):
     header: Sequence[str] = ()
     is_obvious: bool = False
     """Whether the columns explain themselves, so that the terminal and the page leave out the header."""
-    plot: Bars | Curve | None = None
+    plot: Bars | None = None
     """The same figures as a picture, which the page shows in the table's place."""
+    most: int | None = None
+    """The rows after so many are only counted, until the page's reader asks for them."""
 
     def texts(self) -> list[list[str]]:
-        return [[cell if isinstance(cell, str) else cell.text for cell in row] for row in self.rows]
+        rows = [[cell if isinstance(cell, str) else cell.text for cell in row] for row in self.rows[: self.most]]
+        more = len(self.rows) - len(rows)
+        return [*rows, [f"and {more:,} more", *[""] * (len(rows[0]) - 1)]] if more else rows
 
 
 class Finding(NamedTuple):
@@ -86,6 +111,8 @@ class Finding(NamedTuple):
     subject: str
     text: str
     names: Sequence[str] = ()
+    links: Sequence[Cell] = ()
+    """The same layers for the page, one by one."""
 
     @property
     def title(self) -> str:
@@ -111,10 +138,11 @@ class InPrint(NamedTuple):
     blocks: Sequence[Block]
 
 
-Block = Text | Names | Code | Table | Finding | Entry | OnPage | InPrint
+Shown = Text | Names | Code | Table | Finding | Entry | Choices | Histogram
+Block = Shown | OnPage | InPrint
 
 
-def shown_blocks(blocks: Sequence[Block], on_page: bool) -> Iterator[Text | Names | Code | Table | Finding | Entry]:
+def shown_blocks(blocks: Sequence[Block], on_page: bool) -> Iterator[Shown]:
     """Yield the blocks that one medium draws, without the empty ones."""
     for block in blocks:
         if isinstance(block, OnPage | InPrint):
@@ -139,14 +167,9 @@ def listing(title: str, rows: Sequence[Row], *headings: str) -> Part:
     return Part(title, [Table(rows, ("", *headings) if headings else (), is_obvious=True)])
 
 
-class Histogram(NamedTuple):
-    """A quantizer's range against the samples. These are calibrated values, which only a document may hold."""
-
-    low: float
-    high: float
-    samples_low: float
-    samples_high: float
-    counts: Sequence[int]
+def opening(blocks: Sequence[Block], rule: str) -> Part:
+    """Return what follows the page's headline: the one thing to do, and the rule by which the headline judges."""
+    return Part("", [OnPage([*blocks, Text(rule, is_aside=True)])])
 
 
 class Card(NamedTuple):
@@ -166,6 +189,8 @@ class Document(NamedTuple):
     """By the layer's name."""
     models: Mapping[str, Document] = {}
     """For a folder, the document of each model. They follow the parts."""
+    start: str | None = None
+    """The layer at which the page's picture opens."""
 
 
 class Panel(NamedTuple):
@@ -176,3 +201,6 @@ class Panel(NamedTuple):
     key: Mapping[str, str]
     """The meaning of each short word that the page uses."""
     summary: Sequence[Part]
+    lead: Sequence[Part] = ()
+    """What stands right under the verdict, before the key."""
+    is_wide: bool = False

@@ -34,8 +34,10 @@ class Metric(NamedTuple):
             return f"{number:.1f}{space}dB"
         if self.unit == "%":
             return f"{number:.0f}%" if number >= 10 else f"{number:.1f}%"
-        if self.unit:
-            return f"{number:.0f}{space}us" if number < 10_000 else f"{number / 1000:.0f}{space}ms"
+        if self.unit and space:
+            return f"{number:,.0f} us"
+        if self.unit:  # in a box's header, where room is short
+            return f"{number:.0f}us" if number < 10_000 else f"{number / 1000:.0f}ms"
         return f"{number:.0f}" if 1000 <= abs(number) < 1e6 else f"{number:.3g}"
 
 

@@ -71,7 +71,7 @@ def _markdown_block(block: Block) -> str:
     if isinstance(block, Code) and len(block.lines) > 1:
         code = "\n".join(map(visible, block.lines))
         fence = "`" * max([3, *[len(run) + 1 for run in re.findall("`+", code)]])
-        return f"\n{fence}python\n{code}\n{fence}\n"
+        return f"\n{fence}{'python' if 'import ' in code else ''}\n{code}\n{fence}\n"
     if isinstance(block, Table):
         rows = block.texts()
         header = block.header or [""] * len(rows[0])

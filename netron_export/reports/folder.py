@@ -53,7 +53,9 @@ class _ByModel(Report):
         verdicts = {}
         for name, one in documents.items():
             if one.headline and name in self.models:
-                verdicts[name] = one._replace(headline=f"{name}: {one.headline}", parts=[overview, *one.parts])
+                verdicts[name] = one._replace(
+                    headline=f"{name}: {one.headline}", parts=[*one.parts[:1], overview, *one.parts[1:]]
+                )
         return verdicts
 
     def to_dict(self) -> dict[str, Any]:
@@ -73,6 +75,8 @@ class FolderBlame(_ByModel, Blame):
     to_graph = _ByModel._graphs
 
     def __init__(self, title: str, models: Mapping[str, Blame], gaps: list[Gap]) -> None:
+        for name, report in models.items():
+            report._spelling = report._spelling._replace(subject=f"report.models[{name!r}]")
         super().__init__(title, models, {gap.name: f"Not measured: {gap.reason}" for gap in gaps})
         self._gaps = gaps
 

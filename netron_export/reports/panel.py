@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from netron_export import ops
 from netron_export.display import colours, key, metrics
 from netron_export.display.document import (
     Cell,
@@ -14,8 +15,10 @@ from netron_export.display.document import (
 )
 from netron_export.display.totals import Totals, why_no_times
 from netron_export.graph import notes
-from netron_export.graph.desc import GraphDesc, NodeDesc
+from netron_export.graph.desc import GraphDesc
 from netron_export.graph.run import run_of
+from netron_export.reports import opening
+from netron_export.reports.opening import link
 from netron_export.reports.summary.precision_map import PrecisionMap, precision_maps
 from netron_export.reports.summary.timing import timing_of
 from netron_export.selection.delegation import delegation_of
@@ -26,17 +29,12 @@ from netron_export.support.text import counted, percent, size_text
 _WORST = 15
 
 
-def _link(finder: Finder, node: NodeDesc) -> Cell:
-    return Cell(finder.short_label_of(node), layer=node.name)
-
-
-def _overview(graph: GraphDesc, totals: Totals) -> Part:
+def _overview(graph: GraphDesc, totals: Totals, is_diff: bool) -> Part:
+    """The picture of a diff may hold layers of both models, so its sums are of neither."""
     size = bytes_of(port for port, _ in totals.weights.values())
-    rows = [
-        ["operations", f"{totals.operations:,}"],
-        ["parameters", f"{totals.parameters:,}"],
-        ["weights", size_text(size)],
-    ]
+    rows = [] if is_diff else [["parameters", f"{totals.parameters:,}"], ["weights", size_text(size)]]
+    if not (is_diff or ops.is_checkpoint(graph)):
+        rows.insert(0, ["operations", f"{totals.operations:,}"])
     if advice := why_no_times(graph):
         rows.append(["time", advice])
     return listing(graph.name, rows)
@@ -76,7 +74,7 @@ def _changes(finder: Finder) -> Part:
     for node in finder.nodes:
         if kind := node.notes.get(notes.CHANGE):
             brief = Cell(node.notes.get(notes.CHANGE_BRIEF, kind), colours.CHANGES.get(kind))
-            rows.append([_link(finder, node), brief])
+            rows.append([link(finder, node), brief])
     return listing("Changes", rows)
 
 
@@ -86,22 +84,21 @@ def _worst(finder: Finder, palette: colours.Palette) -> Part:
     rated = []
     for node in finder.nodes:
         if share := palette.layer(node):
-            rated.append((metric.of(node) or 0.0, [_link(finder, node), Cell(share.meaning, share.colour)]))
+            rated.append((metric.of(node) or 0.0, [link(finder, node), Cell(share.meaning, share.colour)]))
     rated.sort(key=lambda entry: entry[0], reverse=not metric.lower_is_worse)
     return listing(f"Worst by {metric.title}", [row for _, row in rated[:_WORST]])
 
 
-def _quantization(finder: Finder, totals: Totals, is_coloured: bool) -> list[Part]:
-    marked = list(with_status(finder.graph))
-    layers = [layer for layer in marked if layer.status.weights]
-    parts = [_statuses(marked, totals, is_coloured)]
-    if any(layer.status.is_quantized for layer in marked):
-        parts.append(listing("Left in float", [[_link(finder, one.node)] for one in layers if one.status.is_float]))
-    parts.append(listing("Unknown", [[_link(finder, one.node)] for one in layers if one.status.is_unknown]))
+def _exceptions(finder: Finder, layers: list[Layer]) -> list[Part]:
+    """Return the lists that a model's own verdict would have."""
+    parts = []
+    if any(layer.status.is_quantized for layer in layers):
+        parts.append(listing("Left in float", [[link(finder, one.node)] for one in layers if one.status.is_float]))
+    parts.append(listing("Unknown", [[link(finder, one.node)] for one in layers if one.status.is_unknown]))
     if (delegation := delegation_of(finder.graph)) is not None:
-        rows: list[Row] = [[_link(finder, node), node.node_type] for node in delegation.left]
+        rows: list[Row] = [[link(finder, node), node.node_type] for node in delegation.left]
         parts.append(listing("Not delegated", rows or [["nothing"]]))
-    return parts + [_map(precision_map, is_coloured) for precision_map in precision_maps(layers)]
+    return parts
 
 
 def _key(finder: Finder, metric: metrics.Metric | None, has_errors: bool) -> dict[str, str]:
@@ -117,15 +114,24 @@ def _key(finder: Finder, metric: metrics.Metric | None, has_errors: bool) -> dic
 
 
 def beside_graph(folded: GraphDesc, verdict: Document | None) -> Panel:
-    """A profile has its verdict in its graph. That of a report is given."""
+    """The verdict of a model or a profile is in its graph. That of a report is given."""
     totals, finder, palette = Totals(folded.nodes), Finder(folded), colours.Palette(folded)
-    run = run_of(folded)
-    if verdict is None and (totals.time or run) and not palette.is_diff and (timing := timing_of(folded)).is_measured:
+    marked, run, is_coloured = list(with_status(folded)), run_of(folded), not palette.is_diff
+    layers = [layer for layer in marked if layer.status.weights]
+    if verdict is None and (totals.time or run) and is_coloured and (timing := timing_of(folded)).is_measured:
         verdict = timing.verdict(is_cut="cut" in folded.view)
-    has_errors = bool(verdict and verdict.cards)
-    parts = [_overview(folded, totals), _changes(finder)]
+    has_errors, is_report = bool(verdict and verdict.cards), verdict is not None
+    parts = [_overview(folded, totals, palette.is_diff), _changes(finder)]
     if not (has_errors and palette.metric in (metrics.OWN_ERROR, metrics.SHARE)):  # which the verdict lists itself
         parts.append(_worst(finder, palette))
-    parts += _quantization(finder, totals, is_coloured=not palette.is_diff)  # in a diff, a colour means a change
+    parts.append(_statuses(marked, totals, is_coloured))  # in a diff, a colour means a change
+    if verdict is None and is_coloured:
+        verdict = opening.of_model(finder, layers, totals, delegation_of(folded))
+    else:
+        parts += _exceptions(finder, layers)
+    maps = [_map(precision_map, is_coloured) for precision_map in precision_maps(layers)]
+    lead = maps if ops.is_checkpoint(folded) and not has_errors else []
     subject = run.model if run and run.model else folded.name
-    return Panel(subject, verdict, _key(finder, palette.metric, has_errors), parts)
+    words = _key(finder, palette.metric, has_errors)
+    summary = parts if lead else parts + maps
+    return Panel(subject, verdict or opening.of_changes(totals), words, summary, lead, is_report or bool(lead))

@@ -5,14 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from netron_export import readers
-from netron_export.display.document import Code, Document, Part, Text
+from netron_export.display.document import Code, Document, InPrint, OnPage, Part, Text, opening
 from netron_export.reports.base import Report
+from netron_export.reports.blame.choices import choices_of_tuning
 from netron_export.reports.blame.figures import estimate_text
 from netron_export.reports.blame.trials import trial_facts, trials_part
 from netron_export.support.text import counted, size_text
 
 if TYPE_CHECKING:
     from netron_export.accuracy.trials.tuning import Goal, Tuned
+
+_FOR_A_SIZE = "The rule: the model must fit into the size, and of those that do, the most accurate wins."
+_FOR_A_THRESHOLD = "The rule: each output must hold the threshold with its margin, and then the smallest model wins."
 
 
 class Tuning(Report):
@@ -84,19 +88,28 @@ class Tuning(Report):
             return Document(
                 [Part(headline, [Text(f"{best.setting}."), Code(self.code.splitlines())], is_answer=True)], headline
             )
-        wanted = f"{metric} {goal.threshold:g}" if goal.size is None else size_text(goal.size)
+        wanted = size_text(goal.size or 0)
+        if goal.threshold is not None:
+            wanted = f"{goal.threshold:g} dB" if metric == "db" else f"{metric} {goal.threshold:g}"
         figure = ("" if metric == "db" else f"{metric} ") + estimate_text(metric, best.figures.value)
         seems_met = goal.threshold is not None and not best.figures.value.is_worse_than(goal.threshold)
         state = "met" if self.met else "not shown to be met" if seems_met else "not met"
         headline = f"The goal of {wanted} is {state}: {figure} in {size_text(best.bytes)}"
         lines = [f"{best.setting}.", *best.remarks, *([] if self.met else [self._why_not_met()])]
-        lines += ["The search was interrupted, and this is the best so far."] * self._tuned.was_interrupted
+        asides = ["The search was interrupted, and this is the best so far."] * self._tuned.was_interrupted
         if self._tuned.prepared_by:
-            lines.append(f"The samples were prepared by {self._tuned.prepared_by}.")
+            asides.append(f"The samples were prepared by {self._tuned.prepared_by}.")
+        lines += asides
+        action = "Take the saved model. Its code is below, and so is that of each other trial."
+        if not self.met:
+            action = f"{self._why_not_met()} Take the nearest model, whose code is below, or relax the goal."
+        choices = choices_of_tuning(self._tuned.trials, metric, self._tuned.own_bytes)
         parts = [
-            Part(headline, list(map(Text, lines)), is_answer=True),
+            opening([Text(action)], _FOR_A_SIZE if goal.threshold is None else _FOR_A_THRESHOLD),
+            Part(headline, [InPrint(list(map(Text, lines)))], is_answer=True),
+            Part("Size against accuracy", [OnPage([*choices, *map(Text, [*best.remarks, *asides])])]),
             trials_part(self._tuned.trials, metric, self._tuned.own_bytes),
-            Part("Code", [Code(self.code.splitlines())]),
+            Part("Code", [InPrint([Code(self.code.splitlines())])]),
         ]
         return Document(parts, headline)
 

@@ -1,4 +1,15 @@
 // Asks the kernel for the page each time the cell is shown, so that a saved notebook holds none of it.
+
+// anywidget drops all messages for a widget that took over two seconds to start, so they are taken from its channel.
+async function listenDirectly(model) {
+    const own = await model.widget_manager?.get_model?.(model.get('channel'));
+    own?.comm?.on_msg(({ content: { data }, buffers }) => {
+        if (data.method === 'custom') {
+            own.trigger('msg:custom', data.content, buffers);
+        }
+    });
+}
+
 export default {
     render({ model, el }) {
         const note = document.createElement('small');
@@ -30,7 +41,8 @@ export default {
         };
         document.addEventListener('pointermove', tellFrame, true);
         model.on('msg:custom', receive);
-        model.send({ asker });
+        const ask = () => model.send({ asker });
+        listenDirectly(model).then(ask, ask);
         return () => {
             document.removeEventListener('pointermove', tellFrame, true);
             model.off('msg:custom', receive);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,12 @@ _shown: dict[str, tuple[str, list[Any]]] = {}
 
 class Netron(anywidget.AnyWidget):  # type: ignore[name-defined,misc]
     _esm = Path(__file__).with_suffix(".js").read_text("utf-8")
+    channel = require("traitlets", "Netron in a notebook").Unicode().tag(sync=True)
+    """Its own id, by which its script finds the kernel's messages."""
 
     def __init__(self, page: bytes, still: str) -> None:
-        super().__init__()
+        channel = uuid.uuid4().hex
+        super().__init__(model_id=channel, channel=channel)
         self._page, self._still = page, still
         self.on_msg(self._answer)
 

@@ -164,12 +164,13 @@ print("later", file=sys.stderr)"""
     assert done.stderr == b"later\n"
 
 
-def test_widget_leaves_the_keyboard_alone_and_gives_way_to_the_still_picture(browser, tmp_path):
+def test_slow_widget_still_shows_and_leaves_the_keyboard_alone_and_gives_way_to_the_still_picture(browser, tmp_path):
     noisy = """import time, IPython.display as d
 from netron_export import show
 plain = d.display
 d.display = lambda *things, **options: (plain(*things, **options), print("a warning", flush=True))
-time.sleep(1)
+from netron_export.viewers.widget import Netron
+Netron._esm = 'await new Promise((done) => setTimeout(done, 2500));' + str(Netron._esm)
 show('first.xml')"""
     nbformat.write(notebook_in(tmp_path, noisy, ""), tmp_path / "one.ipynb")
     with jupyterlab(tmp_path, "/") as port:

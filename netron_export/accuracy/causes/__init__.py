@@ -16,7 +16,6 @@ from netron_export.accuracy.findings import FINE_DB, Deployed, NotMeasured, Rang
 from netron_export.accuracy.measure.layers import LayerMeasurement, affordable, failure_text
 from netron_export.accuracy.measure.outputs import OutputMeasurement
 from netron_export.accuracy.metrics.rows import last_choices
-from netron_export.accuracy.pairing.layers import Layer
 from netron_export.samples.inputs import np
 from netron_export.support import progress
 
@@ -33,7 +32,8 @@ _HARMFUL_FROM = (0.5, 2), (0.15, 10), (0.02, 100)
 class Diagnosis(NamedTuple):
     causes: list[tuple[CauseTest, Evidence]]
     """The most harmful comes first."""
-    ranges: dict[Layer, Range]
+    ranges: dict[str, Range]
+    """By the name of a node of the candidate."""
     not_measured: list[NotMeasured]
 
 
@@ -52,17 +52,29 @@ def _observed(context: Context) -> list[Observer]:
     return observe(context.pairing, observers, samples, context.samples)
 
 
-def _ranges(context: Context) -> dict[Layer, Range]:
+def _ranges(context: Context) -> dict[str, Range]:
     """Return for each layer the range of the input that is rounded worst."""
 
     def noise_ratio(observer: Observer) -> float:
         plain, rounded = observer.plain[0], observer.rounded[0]
         return float(np.nan_to_num(np.abs(rounded - plain).sum() / np.abs(plain).sum()))
 
-    ranges: dict[Layer, Range] = {}
+    ranges: dict[str, Range] = {}
     for observer in sorted(context.observers, key=noise_ratio):
         if not observer.is_output and (span := observer.to_range()):
-            ranges |= dict.fromkeys(observer.layers, span)
+            ranges |= {layer.candidate.node.name: span for layer in observer.layers}
+    return ranges
+
+
+def _guilty_ranges(evidence: Evidence) -> dict[str, Range]:
+    """Return for each node that a cause names the quantizer that is at fault. A Concat's is the one after it."""
+    ranges: dict[str, Range] = {}
+    for observer in reversed(evidence.explained):
+        if span := observer.to_range():
+            after = span._replace(place="output", is_guilty=True)
+            own = after if observer.is_output else after._replace(place="input")
+            ranges |= {layer.candidate.node.name: own for layer in observer.layers}
+            ranges |= {name: after for name in observer.parts.joins if name in evidence.nodes}
     return ranges
 
 
@@ -97,6 +109,7 @@ def diagnose(outputs: OutputMeasurement, errors: LayerMeasurement, deployed: Dep
             evidence = attempt(f"the cause {test.name}", test.find)
             if evidence and _is_harmful(evidence, context):
                 diagnosis.causes.append((test, evidence))
+                diagnosis.ranges.update(_guilty_ranges(evidence))
                 context.observers = [observer for observer in context.observers if observer not in evidence.explained]
         # Rounding is what remains, which it is not where a test was lost.
         if not diagnosis.causes and not diagnosis.not_measured and (evidence := attempt("rounding", ROUNDING.find)):

@@ -146,6 +146,10 @@ class Evaluation:
         return self.db if self.metric is DB else self.scorer.estimate
 
     @property
+    def logits_at(self) -> int:
+        return self._of_logits.numbers[0] if self._of_logits else 0
+
+    @property
     def of_logits(self) -> dict[str, Estimate]:
         """``kl`` and ``top1``, where the output is a language model's."""
         if self._of_logits is None or not self._of_logits.by_sample:

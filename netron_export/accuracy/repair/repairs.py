@@ -19,7 +19,7 @@ from netron_export.backends.base import Model, tensor_reader
 from netron_export.errors import ExportError
 from netron_export.graph.dtypes import is_float
 from netron_export.graph.scheme import FLOAT_STATUS
-from netron_export.support.text import size_text
+from netron_export.support.sizes import sizes_to_give
 from netron_export.toolkits.base import Sharing, Toolkit
 
 _PRICE_DB = 1.0  # what a layer must gain to be worth leaving in float
@@ -173,7 +173,7 @@ class Repairs:
         if size < (smallest := self.for_sizes.bytes_with(())):
             raise ExportError(
                 f"the size is {size:,} bytes, and the quantized model's weights take {smallest:,} already. "
-                f"Give more than {size_text(smallest)}."
+                f"Give more than {sizes_to_give([smallest])[0]}."
             )
 
     def within(self, size: int) -> SizedModel:

@@ -12,7 +12,9 @@ from netron_export.accuracy.findings import (
     Repair,
     figures_part,
 )
+from netron_export.display.document import Code
 from netron_export.reports.blame.figures import db_text, named_value, value_text
+from netron_export.support.sizes import sizes_to_give
 from netron_export.support.text import counted, size_text
 
 if TYPE_CHECKING:
@@ -27,15 +29,38 @@ class Spelling(NamedTuple):
     repaired: str
     size: str
     fallback: str
+    subject: str
+    """The report in Python, or in a shell the file to write."""
+
+    def code(self, label: str, count: int, size: str | None) -> Code:
+        """Return what gives one point of the repair."""
+        size = size and size.replace(" ", "")
+        if self.repaired == IN_PYTHON.repaired:
+            argument = f'size="{size}"' if size else str(count)
+            return Code([f"repaired = {self.subject}.repaired({argument})"], f"For {label}, with what blame returned:")
+        flags = f"--repaired {self.subject} " + (f"--size {size}" if size else f"--count {count}")
+        return Code([flags], f"For {label}, add to the blame command for these two files:")
 
 
-IN_PYTHON = Spelling(".repaired()", '.repaired(size="{}")', "fallback=")
-IN_A_SHELL = Spelling("--repaired FILE", "--repaired FILE --size {}", "--fallback")
+IN_PYTHON = Spelling(".repaired()", '.repaired(size="{}")', "fallback=", "report")
+IN_A_SHELL = Spelling("--repaired FILE", "--repaired FILE --size {}", "--fallback", "repaired")
+
+
+def printed_sizes(repair: Repair, unrepaired: int) -> dict[int, str]:
+    """Return the size of each measured point by its count, so that it leads back to that point when it is given."""
+    sizes = {0: unrepaired} | {count: step.bytes for count, step in enumerate(repair.steps, 1) if step.is_measured}
+    return dict(zip(sizes, sizes_to_give(list(sizes.values())), strict=True))
 
 
 def layers_among(repair: Repair, count: int) -> int:
     """Return how many layers the first steps take. With several fallbacks, one may be taken twice."""
     return len({id(step.layer) for step in repair.steps[:count]})
+
+
+def leads_with_trial(analysis: Analysis) -> bool:
+    """Who asks for a mix within a size is not helped by a trial that only spends more bytes."""
+    trials, repair = analysis.trials, analysis.repair
+    return trials.helps and not (repair.is_by_size and repair.advised and trials.results[0].costs_more)
 
 
 def toolkit_names(analysis: Analysis, count: int) -> list[str]:
@@ -54,12 +79,13 @@ def _repair_advice(analysis: Analysis, spelling: Spelling) -> Iterator[str]:
     action = f"Take {layers} from the fallback" if repair.source == FALLBACK else f"Leave {layers} in float"
     gain = f"{named_value(metric, step.score.value)} in place of {value_text(metric, repair.unrepaired.value)}"
     cost = f"{size_text(step.bytes - analysis.bytes)} more" if step.bytes > analysis.bytes else "no more bytes"
-    if analysis.trials.helps:
+    if leads_with_trial(analysis):
         action = f"Or, without quantizing again, {action[0].lower()}{action[1:]}"
     yield f"{action}, for {gain}. That costs {cost}."
     yield f"Take that model with {spelling.repaired}."
     if repair.is_by_size:
-        yield f"For another size: {spelling.size.format(size_text(step.bytes).replace(' ', ''))}."
+        size = printed_sizes(repair, analysis.bytes)[count].replace(" ", "")
+        yield f"For another size: {spelling.size.format(size)}."
 
 
 def _conversion_advice(analysis: Analysis, conversion: Conversion, worst_db: float) -> Iterator[str]:
@@ -144,7 +170,8 @@ def trial_advice(analysis: Analysis) -> Iterator[str]:
     if trials.helps and best and best.figures and best.bytes is not None:
         own = f" in place of {value_text(metric, trials.own.value.value)}" if trials.own else ""
         gain = f"{named_value(metric, best.figures.value.value)}{own}, and {size_text(best.bytes)}"
-        yield f"Quantize again with {best.setting}. That was tried, and gives {gain}."
+        action = "Quantize" if leads_with_trial(analysis) else "Or quantize"
+        yield f"{action} again with {best.setting}. That was tried, and gives {gain}."
         yield from best.remarks
         if best.needs_runtime_settings:
             yield f"That figure needs {trials.deployed_with}."

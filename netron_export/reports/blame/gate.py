@@ -21,7 +21,7 @@ from netron_export.support.text import counted
 if TYPE_CHECKING:
     from netron_export.accuracy.analysis import Analysis
 
-_LISTED = 10
+_LISTED = 20
 _CHOOSE = "Use the metric db or a function of your own, or name the outputs that matter with --judge"
 
 
@@ -45,18 +45,14 @@ class Gate:
         }
 
     @property
-    def headline(self) -> str:
-        answer = "Passed" if self.passed else "Failed" if self.failures else "Not judged"
-        return f"Threshold {self.threshold:g}: {answer}"
+    def answer(self) -> str:
+        return "Passed" if self.passed else "Failed" if self.failures else "Not judged"
 
     def part(self) -> Part:
-        rows = []
         gaps = [gap.text for gap in self.coverage.not_judged]
-        for word, lines in ("failed", self.failures), ("not judged", gaps), ("holds", self.coverage.judged):
-            rows += [[word, line] for line in lines[:_LISTED]]
-            if len(lines) > _LISTED:
-                rows.append([word, f"and {len(lines) - _LISTED} more"])
-        return Part(self.headline, [Table(rows)], is_answer=True)
+        kinds = ("failed", self.failures), ("not judged", gaps), ("holds", self.coverage.judged)
+        rows = [[word, line] for word, lines in kinds for line in lines]
+        return Part(f"Threshold {self.threshold:g}: {self.answer}", [Table(rows, most=_LISTED)], is_answer=True)
 
 
 def checked_threshold(threshold: object, metric: object, name: str) -> float:

@@ -6,13 +6,12 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from netron_export.accuracy.findings import FALLBACK, FINE_DB, LayerResult, Range, Repair, Step, figures_part
+from netron_export.accuracy.findings import FALLBACK, FINE_DB, LayerResult, Range, Repair, Step
 from netron_export.display.document import (
     Block,
     Card,
     Cell,
     Code,
-    Curve,
     Document,
     Entry,
     Histogram,
@@ -20,10 +19,10 @@ from netron_export.display.document import (
     Names,
     OnPage,
     Part,
-    Point,
     Row,
     Table,
     Text,
+    opening,
 )
 from netron_export.display.key import DECIBELS
 from netron_export.reports.blame.advice import (
@@ -31,10 +30,12 @@ from netron_export.reports.blame.advice import (
     deployed_advice,
     layer_advice,
     layers_among,
+    leads_with_trial,
+    printed_sizes,
     trial_advice,
 )
+from netron_export.reports.blame.choices import choices_of_blame
 from netron_export.reports.blame.figures import (
-    NO_NUMBER_DB,
     db_text,
     estimate_text,
     evidence_text,
@@ -43,31 +44,22 @@ from netron_export.reports.blame.figures import (
     value_text,
 )
 from netron_export.reports.blame.gate import Gate
+from netron_export.reports.blame.judgement import GOOD, judgement_of
 from netron_export.reports.blame.trials import trials_part
-from netron_export.support.text import counted, size_text
+from netron_export.support.text import counted, percent, size_text
 
 if TYPE_CHECKING:
     from netron_export.accuracy.analysis import Analysis
 
 _LISTED = 10
 _SHOWN_SHARE = 0.8  # of the loss before a step, which is a gain of about 1 dB
+_FEW_LEVELS = 0.5
 _CURVE_ROWS, _LONGEST_BAR = 14, 24
 _MEANINGS = {
     "kl": "KL divergence, 0 is best",
     "top1": "same top choice",
     "cosine": "cosine, 1 is best",
 }
-
-
-def _headline(analysis: Analysis) -> str:
-    figure = f"The output has {named_value(analysis.metric.name, analysis.metric.value)}"
-    deployed = analysis.deployed
-    if deployed.db is not None and figures_part(analysis.output_db, deployed.db):
-        figure += f", and {db_text(deployed.db)} as {deployed.runtime} runs it here"
-    names = [cause.name for cause in analysis.causes]
-    if not names:
-        return figure
-    return f"{figure}. {'Cause' if len(names) == 1 else 'Causes'}: {', '.join(names)}"
 
 
 def _link(layer: LayerResult) -> Cell:
@@ -77,15 +69,26 @@ def _link(layer: LayerResult) -> Cell:
 def _causes(analysis: Analysis) -> Part:
     links = {node.name: Cell(node.name, layer=node.name) for node in analysis.graph.nodes}
     links |= {layer.name: _link(layer) for layer in analysis.layers}
-    entries = []
+    entries, ranges = (
+        [],
+        {layer.name: analysis.ranges.get(layer.node.name) for layer in analysis.layers} | analysis.ranges,
+    )
     for cause in analysis.causes:
         code, remark = cause.code, cause.remark
         blocks: list[Block] = [
             Text(evidence_text(cause, analysis.metric.name)),
             Names("In", [links.get(name, Cell(name)) for name in cause.layers]),
         ]
+        span = next((one for name in cause.layers if (one := ranges.get(name)) and one.is_guilty), None)
+        if span and cause is analysis.causes[0] and all(map(math.isfinite, span[:4])):
+            blocks.append(OnPage([Histogram(*span[:5])]))
         if analysis.why_no_trials and not analysis.conversion:
-            blocks.append(Code(code.split("\n"), "Not tried:") if code else Text(remark))
+            lines = code.split("\n")
+            setting: list[Block] = [
+                InPrint([Code(lines, "Not tried:")]),
+                OnPage([Code(lines, f"Against {cause.name}, not tried:")]),
+            ]
+            blocks += setting if code else [Text(remark)]
         if analysis.why_no_trials and code and remark:
             blocks.append(OnPage([Text(remark, is_aside=True)]))
         entries.append(Entry(cause.name, blocks))
@@ -145,37 +148,24 @@ def _source(repair: Repair) -> str:
     return "from the fallback" if repair.source == FALLBACK else "in float"
 
 
-def _curve(analysis: Analysis, steps: list[Step]) -> Curve | None:
-    """Return the plot of the measured steps at which the output is a number. The first step is the model as it is."""
-    repair, metric = analysis.repair, analysis.metric.name
-    lowest = NO_NUMBER_DB if metric == "db" else -math.inf
-    points = []
-    for count, (layer, score, size, is_measured, _) in enumerate(steps):
-        if not is_measured or not lowest < score.value < math.inf:
-            continue
-        layers, weights = counted(layers_among(repair, count), "layer"), size_text(size)
-        x, x_text, other = (size, weights, layers) if repair.is_by_size else (count, layers, weights)
-        remark = f"{other}, up to {layer_label(layer)}" if count else f"{other}, as it is"
-        points.append(
-            Point(x, score.value, x_text, value_text(metric, score.value), remark, count == repair.advised > 0)
-        )
-    x_title = f"weights, with layers {_source(repair)}" if repair.is_by_size else f"layers {_source(repair)}"
-    y_title = "output, more is better" if metric == "db" else _MEANINGS.get(metric, metric)
-    return Curve(x_title, y_title, points) if len(points) > 1 else None
-
-
 def _by_count(analysis: Analysis, steps: list[Step]) -> Table:
     """Return a row for each step. Of a long run of steps that all give the same, the first few stand for the rest."""
     repair, metric = analysis.repair, analysis.metric.name
+    sizes = printed_sizes(repair, analysis.bytes)
     steps = steps[: 1 + max(min(_LISTED, repair.useful_steps), repair.advised)]
     rows = []
     for count, (layer, score, size, *_) in enumerate(steps):
         if count <= _LISTED or count == len(steps) - 1 or score.loss < _SHOWN_SHARE * steps[count - 1].score.loss:
             rows.append(
-                [str(count), value_text(metric, score.value), size_text(size), layer_label(layer) if count else ""]
+                [
+                    str(count),
+                    value_text(metric, score.value),
+                    sizes.get(count, size_text(size)),
+                    layer_label(layer) if count else "",
+                ]
             )
     header = "count", "output" if metric == "db" else metric, "weights", "with this layer in float too"
-    return Table(rows if len(rows) > 1 else [], header, plot=_curve(analysis, steps))
+    return Table(rows if len(rows) > 1 else [], header)
 
 
 def _by_size(analysis: Analysis, steps: list[Step]) -> Table:
@@ -187,15 +177,15 @@ def _by_size(analysis: Analysis, steps: list[Step]) -> Table:
         counts = [counts[place] for place in places]
     shown = {count: steps[count] for count in sorted({0, *counts, advised})}
     largest = max([step.score.loss for step in shown.values() if math.isfinite(step.score.loss)], default=0)
-    rows = []
-    for count, (_, score, size, *_) in shown.items():
+    rows, sizes = [], printed_sizes(analysis.repair, analysis.bytes)
+    for count, (_, score, *_) in shown.items():
         bar = "#" * math.ceil(score.loss / largest * _LONGEST_BAR) if 0 < score.loss <= largest else ""
         mark = "  advised" if count == advised > 0 else ""
         rows.append(
-            [size_text(size), str(layers_among(analysis.repair, count)), value_text(metric, score.value), bar + mark]
+            [sizes[count], str(layers_among(analysis.repair, count)), value_text(metric, score.value), bar + mark]
         )
     header = "weights", "layers", "output" if metric == "db" else metric, "error"
-    return Table(rows if len(rows) > 1 else [], header, plot=_curve(analysis, steps))
+    return Table(rows if len(rows) > 1 else [], header)
 
 
 def _repair(analysis: Analysis) -> Part:
@@ -209,8 +199,7 @@ def _repair(analysis: Analysis) -> Part:
         title, table = "Repair", _by_count(analysis, steps)
     if repair.samples != analysis.samples:
         title += f", judged on {counted(repair.samples, 'sample')}"
-    advised = [_link(step.layer) for step in repair.steps[: repair.advised]]
-    return Part(title, [table, OnPage([Names("Advised:", advised)])])
+    return Part(title, [InPrint([table])])
 
 
 def _advice(analysis: Analysis, gist: list[Text], rest: list[Text]) -> Part:
@@ -221,8 +210,9 @@ def _advice(analysis: Analysis, gist: list[Text], rest: list[Text]) -> Part:
             blocks += [Code(cause.code.split("\n"), f"Against {cause.name}:"), *map(Text, filter(None, [cause.remark]))]
     blocks = [InPrint([*blocks, *gist]), *rest]
     if trials.helps:
-        blocks.append(Code(trials.results[0].code.splitlines()))
-    return Part("Advice", blocks)
+        blocks.append(InPrint([Code(trials.results[0].code.splitlines())]))
+    advised = {id(step.layer): _link(step.layer) for step in analysis.repair.steps[: analysis.repair.advised]}
+    return Part("Advice", [*blocks, OnPage([Names("The advised repair takes", list(advised.values()))])])
 
 
 def _why_no_range(layer: LayerResult) -> str:
@@ -244,17 +234,23 @@ def _card(layer: LayerResult, span: Range | None) -> Card:
         return Card(label, f"float, total {db_text(layer.total_db)}", "")
     if span is None or not all(map(math.isfinite, span[:4])):
         return Card(label, figures, _why_no_range(layer))
+    return _range_card(label, figures, span)
+
+
+def _range_card(label: str, figures: str, span: Range) -> Card:
+    used = (min(span.high, span.samples_high) - max(span.low, span.samples_low)) / ((span.high - span.low) or 1)
     remark = (
-        f"In the float model its input spans {span.samples_low:g} to {span.samples_high:g}. "
-        f"The quantizer covers {span.low:g} to {span.high:g}."
+        f"In the float model its {span.place} spans {span.samples_low:g} to {span.samples_high:g}. "
+        f"The quantizer covers {span.low:g} to {span.high:g}"
     )
-    return Card(label, figures, remark, Histogram(*span))
+    remark += (
+        f", so only {percent(max(round(100 * used), 0), 100)} of its levels are used." if used < _FEW_LEVELS else "."
+    )
+    return Card(label, figures, remark, Histogram(*span[:5]))
 
 
 def _not_measured(analysis: Analysis) -> Part:
-    rows = [[one.name, one.reason] for one in analysis.not_measured]
-    more = [[f"and {len(rows) - _LISTED:,} more", ""]] * (len(rows) > _LISTED)
-    return Part("Not measured", [Table(rows[:_LISTED] + more)])
+    return Part("Not measured", [Table([[one.name, one.reason] for one in analysis.not_measured], most=_LISTED)])
 
 
 def parts_as_ready(analysis: Analysis, spelling: Spelling, gate: Gate | None) -> Iterator[Part]:
@@ -266,7 +262,7 @@ def parts_as_ready(analysis: Analysis, spelling: Spelling, gate: Gate | None) ->
     yield _repair(analysis)
     yield trials_part(analysis.trials, analysis.metric.name, analysis.bytes)
     advice = [] if analysis.is_stopped else [*trial_advice(analysis), *layer_advice(analysis, spelling)]
-    if not analysis.trials.helps and advice:
+    if not leads_with_trial(analysis) and advice:
         advice = [*layer_advice(analysis, spelling), *trial_advice(analysis)]
     gist, rest = [*map(Text, [*advice[:1], *deployed_advice(analysis)])], [*map(Text, advice[1:])]
     yield _not_measured(analysis)
@@ -277,5 +273,31 @@ def parts_as_ready(analysis: Analysis, spelling: Spelling, gate: Gate | None) ->
 def document_of(analysis: Analysis, spelling: Spelling, gate: Gate | None) -> Document:
     layers, ranges = analysis.layers, analysis.ranges
     answer, output, worst, causes, repair, trials, lost, advice, gist = parts_as_ready(analysis, spelling, gate)
-    cards = {layer.node.name: _card(layer, ranges.get(layer.node.name)) for layer in reversed(layers)}
-    return Document([answer, gist, causes, output, worst, repair, trials, lost, advice], _headline(analysis), cards)
+    cards = {name: _range_card(name, "", span) for name, span in ranges.items() if all(map(math.isfinite, span[:4]))}
+    cards |= {layer.node.name: _card(layer, ranges.get(layer.node.name)) for layer in reversed(layers)}
+    judgement, choices = (
+        judgement_of(analysis, gate),
+        Part("Size against accuracy", [OnPage(choices_of_blame(analysis, spelling))]),
+    )
+    is_optional = judgement.grade == GOOD and (analysis.trials.helps or analysis.repair.advised)
+    optional = [Text("Nothing has to be mended. For more accuracy still:")] if is_optional else []
+    parts = [
+        opening([*optional, *gist.blocks], judgement.rule),
+        answer,
+        causes,
+        choices,
+        output,
+        worst,
+        repair,
+        trials,
+        lost,
+        advice,
+    ]
+    return Document(parts, judgement.sentence, cards, start=_first_to_part(analysis))
+
+
+def _first_to_part(analysis: Analysis) -> str | None:
+    if not (analysis.conversion and analysis.conversion.cause):
+        return None
+    names = {layer.name: layer.node.name for layer in analysis.layers}
+    return next((names.get(name, name) for name in analysis.conversion.cause.layers), None)

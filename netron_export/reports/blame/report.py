@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from netron_export.accuracy.findings import SizedModel
+from netron_export.backends import BACKENDS
 from netron_export.display.document import (
     Document,
 )
@@ -14,7 +15,15 @@ from netron_export.display.render import as_text
 from netron_export.errors import ExportError, require
 from netron_export.graph.desc import GraphDesc
 from netron_export.reports.base import Report
-from netron_export.reports.blame.advice import IN_A_SHELL, IN_PYTHON, Spelling, exclusion_code, toolkit_names
+from netron_export.reports.blame.advice import (
+    IN_A_SHELL,
+    IN_PYTHON,
+    Spelling,
+    exclusion_code,
+    layers_among,
+    printed_sizes,
+    toolkit_names,
+)
 from netron_export.reports.blame.figures import evidence_text, json_value
 from netron_export.reports.blame.gate import Gate, judged
 from netron_export.reports.blame.layout import document_of, parts_as_ready
@@ -195,13 +204,24 @@ def texts_as_ready(report: Blame) -> Iterator[str]:
 
 
 def sized_model(report: Blame, size: object) -> SizedModel:
+    """Return the best model within a size. One that the report has printed gives the very model of that point."""
+    analysis, limit = report._analysis, bytes_in(size)
     with progress.shown():
-        return report._analysis.repairs.within(bytes_in(size))
+        analysis.repairs.check_size(limit)
+        repair = analysis.repair
+        losses = [repair.unrepaired.loss, *[step.score.loss for step in repair.steps]]
+        fitting = {count: bytes_in(text) for count, text in printed_sizes(repair, analysis.bytes).items()}
+        count = min((count for count in fitting if fitting[count] <= limit), key=losses.__getitem__, default=0)
+        if count and fitting[count] == limit and isinstance(size, str):
+            model = analysis.repairs.with_first(repair, count)
+            return SizedModel(model, layers_among(repair, count), repair.steps[count - 1].bytes)
+        return analysis.repairs.within(limit)
 
 
 def for_a_shell(report: Blame, size: str | None) -> None:
     """Let the advice name flags. With a size, the curve is shown in the place of the few most helpful layers."""
-    report._spelling = IN_A_SHELL
+    suffix = next((one.suffix for one in BACKENDS if one.runtime == report._analysis.candidate.runtime), "")
+    report._spelling = IN_A_SHELL._replace(subject=IN_A_SHELL.subject + suffix)
     if size is not None:
         report._analysis.repairs.check_size(bytes_in(size))
         report._analysis.is_by_size = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from netron_export.accuracy.findings import TrialResult, Trials
-from netron_export.display.document import Part, Table, Text
+from netron_export.display.document import InPrint, Part, Table, Text
 from netron_export.reports.blame.figures import estimate_text, json_value
 from netron_export.support.text import clipped, counted, size_text
 
@@ -27,16 +27,21 @@ def trial_facts(trial: TrialResult, metric: str) -> dict[str, Any]:
     }
 
 
+def setting_text(trial: TrialResult) -> str:
+    setting = clipped(trial.setting, _LONGEST_SETTING)
+    if trial.figures is None:
+        return f"{setting}: {trial.error}"
+    return setting + f" ({QUANTIZES_LESS})" * trial.quantizes_less + " *" * trial.needs_runtime_settings
+
+
 def trials_part(trials: Trials, metric: str, own_bytes: int = 0) -> Part:
+    """Return the table for print. The page has the trials among its choices."""
     rows = []
     for trial in trials.results:
-        setting = clipped(trial.setting, _LONGEST_SETTING)
         if trial.figures is None or trial.bytes is None:
-            rows.append(["failed", "", f"{setting}: {trial.error}"])
+            rows.append(["failed", "", setting_text(trial)])
         else:
-            remark = f" ({QUANTIZES_LESS})" if trial.quantizes_less else ""
-            remark += " *" * trial.needs_runtime_settings
-            rows.append([estimate_text(metric, trial.figures.value), size_text(trial.bytes), setting + remark])
+            rows.append([estimate_text(metric, trial.figures.value), size_text(trial.bytes), setting_text(trial)])
     if trials.own and rows:
         rows.append(
             [
@@ -47,4 +52,4 @@ def trials_part(trials: Trials, metric: str, own_bytes: int = 0) -> Part:
         )
     header = "output" if metric == "db" else metric, "weights", "setting"
     remarks = [Text(f"* Run with {trials.deployed_with}.")] if trials.deployed_with else []
-    return Part(f"Trials, judged on {counted(trials.samples, 'sample')}", [Table(rows, header), *remarks])
+    return Part(f"Trials, judged on {counted(trials.samples, 'sample')}", [InPrint([Table(rows, header), *remarks])])

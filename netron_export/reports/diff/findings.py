@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from netron_export import ops
-from netron_export.display.document import Finding
+from netron_export.display.document import Cell, Finding
 from netron_export.display.labels import without_counter
 from netron_export.display.repeats import collapse
 from netron_export.graph import notes
@@ -48,6 +48,10 @@ class _Sides(NamedTuple):
         label = finder.label_of(entry.node)
         is_behind_module = label.endswith(f"/{entry.node.name}")
         return without_counter(label) if is_behind_module and not with_counter else label
+
+    def link(self, entry: Entry) -> Cell:
+        finder = self.old if entry.kind == "removed" else self.new
+        return Cell(without_counter(finder.short_label_of(entry.node)), layer=entry.node.name)
 
 
 def _modules(side: Skeleton, wanted: bool) -> list[str]:
@@ -170,7 +174,9 @@ def _layer_finding(said: list[tuple[Entry, str]], sides: _Sides, with_names: boo
     text = " | ".join(text for text, _ in collapse((text for _, text in said), exact=False)[:2])
     entries = list({id(entry): entry for entry, _ in said}.values())
     names = _names(entries, sides) if with_names else []
-    return Finding(counted(len(entries), noun), clipped(text + more, _LONGEST_LINE), names)
+    return Finding(
+        counted(len(entries), noun), clipped(text + more, _LONGEST_LINE), names, list(map(sides.link, entries))
+    )
 
 
 def findings(comparison: Comparison, entries: list[Entry], noun: str = "layer") -> list[Finding]:

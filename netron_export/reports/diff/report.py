@@ -19,8 +19,10 @@ from netron_export.display.document import (
     Part,
     Table,
     Text,
+    opening,
 )
 from netron_export.display.render import as_markdown
+from netron_export.display.totals import Totals
 from netron_export.graph.desc import GraphDesc
 from netron_export.quantization.faults import Fault
 from netron_export.reports.base import Report, short_repr
@@ -38,13 +40,18 @@ from netron_export.reports.diff.picture import marked_graph
 from netron_export.reports.diff.times import Times, times_of
 from netron_export.reports.gate import Coverage, Gap
 from netron_export.selection.delegation import has_closed_delegate
-from netron_export.support.text import clipped, counted, first_few
+from netron_export.selection.layers import bytes_of
+from netron_export.support.text import clipped, counted, first_few, size_text
 
 # GitHub takes 65,536 characters in a comment. The rest is for what a workflow puts around it.
 COMMENT_BYTES = 60_000
 NO_DIFFERENCE = "No difference in the graph"
 KINDS = "added", "removed", "changed"
 _FINDINGS_AFTER_TIMES, _NAMES_AFTER_TIMES = 5, 2
+_IF_CHANGED = "Check that each change below is meant. If so, export the new model as the expected one."
+_RULE = (
+    "The rule: operations, their settings, wiring and quantization count. Learned values and counters in names do not."
+)
 
 
 class _Printer(Protocol):
@@ -178,10 +185,14 @@ class Diff(Report):
             return "The same layers, with other options"
         return "No difference in the kernels" if self._times else NO_DIFFERENCE
 
+    @cached_property
+    def _all_findings(self) -> list[Finding]:
+        noun = "kernel" if self._times else "layer"
+        return [*fault_findings(*self._faults), *findings(self._comparison, self._layers, noun)]
+
     def _findings(self) -> list[Finding]:
         """Nearly all kernels of two timed models differ, and that list is not to drown the times."""
-        noun = "kernel" if self._times else "layer"
-        listed = [*fault_findings(*self._faults), *findings(self._comparison, self._layers, noun)]
+        listed = self._all_findings
         if not self._times:
             return listed
         first = [one._replace(names=first_few(one.names, _NAMES_AFTER_TIMES)) for one in listed[:_FINDINGS_AFTER_TIMES]]
@@ -192,11 +203,20 @@ class Diff(Report):
     def _document(self) -> Document:
         counts = [Cell(f"{count:,} {kind}", CHANGES[kind]) for kind, count in self._counts().items()]
         gaps = [Text(f"Not compared: {gap}") for gap in self._not_compared()]
-        blocks: list[Block] = [OnPage([*gaps, Table([counts] if counts else [])]), *self._findings(), InPrint(gaps)]
-        changes = Part(self._headline(), blocks, is_answer=True)
+        on_page = OnPage([*gaps, Table([counts] if counts else []), *self._sizes(), *self._all_findings])
+        changes = Part(self._headline(), [on_page, InPrint([*self._findings(), *gaps])], is_answer=True)
         if self._times:
-            return Document([*self._times.parts(), changes], self._times.headline())
-        return Document([changes], self._headline())
+            return Document([self._times.opening(), *self._times.parts(), changes], self._times.headline())
+        action = _IF_CHANGED if self else "There is nothing to do. To compare the weights' values too, run blame."
+        return Document([opening([Text(action)], _RULE), changes], self._headline())
+
+    def _sizes(self) -> list[Block]:
+        before, after = (
+            bytes_of(port for port, _ in Totals(one.nodes).weights.values()) for one in self._graphs_compared
+        )
+        if self._times or not (before or after):
+            return []
+        return [Text(f"Weights: {size_text(before)} before, and {size_text(after)} after.")]
 
     def to_markdown(self) -> str:
         """Return the report for a pull request, short enough for one comment on GitHub."""

@@ -9,6 +9,7 @@ from netron_export.display.document import (
     Part,
     Table,
     Text,
+    opening,
 )
 from netron_export.graph.desc import GraphDesc
 from netron_export.graph.run import Run
@@ -90,6 +91,13 @@ class Times(NamedTuple):
             return f"Time: {verdict} (after takes {self.ratio:.2f} times as long as before)"
         factor = max(self.ratio, 1 / self.ratio)
         return f"Time: {self._label(self.slower)} is slower, and takes {factor:.2f} times as long"
+
+    def opening(self) -> Part:
+        margin = _MARGIN_IN_TURNS if self.in_turns else _MARGIN_APART
+        rule = (
+            f"The rule: a model is slower if it takes {margin:g} times as long, and the two ranges of times lie apart."
+        )
+        return opening([Text(self._sides()[0][1].action)], rule)
 
     def _caveats(self) -> list[str]:
         caveats = []

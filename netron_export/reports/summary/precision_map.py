@@ -96,15 +96,13 @@ def _map_of(stack: str, layers: Sequence[Layer]) -> PrecisionMap:
 
 
 def precision_maps(layers: Iterable[Layer]) -> list[PrecisionMap]:
-    """Return a map for each stack of blocks whose layers differ in status, or that a checkpoint has quantized."""
+    """Return a map for each stack of blocks whose layers differ in status, and for each of a checkpoint."""
     stacks: dict[str, list[Layer]] = {}
     for layer in layers:
         if depth := _block_depth(layer.module):
             stacks.setdefault(path_text(layer.module[: depth - 1]), []).append(layer)
     maps = []
     for stack, members in stacks.items():
-        if len(set(map(_kind_of, members))) > 1 or (
-            members[0].node.node_type == ops.MATRIX and members[0].status.is_quantized
-        ):
+        if len(set(map(_kind_of, members))) > 1 or members[0].node.node_type == ops.MATRIX:
             maps.append(_map_of(stack or "block", members))
     return maps

@@ -19,16 +19,20 @@ from netron_export.display.document import (
     Table,
     Text,
     listing,
+    opening,
 )
 from netron_export.graph import notes
 from netron_export.graph.desc import GraphDesc, NodeDesc, has_weights
 from netron_export.graph.run import Run, run_of
 from netron_export.ops import inserted
 from netron_export.reports.summary.slowness import Reason, conversion_time, layers_served, reasons_of, time_of
-from netron_export.selection.patterns import Finder, path_text
+from netron_export.selection.patterns import Finder
 from netron_export.support.text import first_few, percent
 
 _LISTED, _BARS, _NAMED = 10, 6, 3
+_RULE = (
+    "The rule: the kernels are held against a list of known causes of slowness, each with a least share of the time."
+)
 
 
 class Timing(NamedTuple):
@@ -91,10 +95,15 @@ class Timing(NamedTuple):
 
     def _shares(self, title: str, times: Counter[str]) -> Part:
         rows = [[name, *self._cells(time)] for name, time in times.most_common(_LISTED)]
-        drawn = times.most_common(_BARS)
-        if rest := len(times) - len(drawn):
-            drawn.append((f"{rest:,} more", self.total - sum(time for _, time in drawn)))
-        bars = Bars([Bar(name, ", ".join(self._cells(time)), time / self.total) for name, time in drawn])
+        drawn, rest = times.most_common(_BARS), times.most_common()[_BARS:]
+        if rest:
+            drawn.append((f"{len(rest):,} more", sum(time for _, time in rest)))
+        bars = Bars(
+            *[
+                [Bar(name, ", ".join(self._cells(time)), time / self.total) for name, time in some]
+                for some in (drawn, rest)
+            ]
+        )
         return Part(title, [Table(rows, ("", "Time", "Share"), is_obvious=True, plot=bars)])
 
     def reasons_part(self, title: str, is_drawn: bool = True) -> Part:
@@ -103,10 +112,9 @@ class Timing(NamedTuple):
         blocks: list[Block] = []
         for reason in self.reasons:
             links = [Cell(self.finder.short_label_of(kernels[name]), layer=name) for name in reason.kernels]
-            said: list[Block] = [Text(f"{reason.evidence}: {', '.join(first_few(reason.layers, _NAMED))}")]
-            if is_drawn:
-                said = [InPrint(said), OnPage([Text(f"{reason.evidence}."), Names("In", links)])]
-            blocks += [*said, Text(f"  What to do: {reason.advice}")]
+            printed = InPrint([Text(f"{reason.evidence}: {', '.join(first_few(reason.layers, _NAMED))}")])
+            names = Names("In", links if is_drawn else list(map(Cell, reason.layers)))
+            blocks += [printed, OnPage([Text(f"{reason.evidence}."), names]), Text(f"  What to do: {reason.advice}")]
         return Part(title, blocks)
 
     def parts(self) -> list[Part]:
@@ -124,6 +132,14 @@ class Timing(NamedTuple):
             self._shares("Time by module", self.by_module),
         ]
 
+    @property
+    def action(self) -> str:
+        if self.reasons:
+            return self.reasons[0].advice
+        if not self.total:
+            return "To compare it with another model, run diff with --profile."
+        return f"To make it faster, begin with {self.by_type.most_common(1)[0][0]}, which takes the most time."
+
     def verdict(self, is_cut: bool) -> Document:
         """Return what the page of a profile opens with."""
         facts = self.facts()
@@ -133,7 +149,13 @@ class Timing(NamedTuple):
         elif is_cut:
             headline += ", in this part of the model"
             facts = {("wall time of the whole" if name == "wall time" else name): text for name, text in facts.items()}
-        return Document([listing("", list(facts.items())), *self.parts()], headline)
+        if self.reasons and not is_cut:
+            headline += f", of which {percent(self.reasons[0].time_us, self.total)} could be mended"
+        elif self.total and not is_cut:
+            headline += ", and no known cause slows it"
+        return Document(
+            [opening([Text(self.action)], _RULE), listing("", list(facts.items())), *self.parts()], headline
+        )
 
 
 def _modules_from_twin(graph: GraphDesc, twin: GraphDesc) -> dict[int, str]:
@@ -142,9 +164,9 @@ def _modules_from_twin(graph: GraphDesc, twin: GraphDesc) -> dict[int, str]:
     ONNX Runtime's quantizer drops the metadata that names a layer's module. The twin still has it.
     """
     finder, modules = Finder(twin), {}
-    for kernel, path in zip(finder.nodes, finder.modules, strict=True):
+    for kernel in finder.nodes:
         if has_weights(kernel) and notes.FUSED in kernel.notes:
-            modules[kernel.notes[notes.FUSED]] = path_text(path)
+            modules[kernel.notes[notes.FUSED]] = finder.module_of(kernel)
     lent = {}
     for kernel_id, layers in layers_served(graph).items():
         found = {None if layer in modules else modules.get(inserted.float_name(layer)) for layer in layers}
@@ -161,14 +183,14 @@ def timing_of(graph: GraphDesc, twin: GraphDesc | None = None) -> Timing:
     by_type: Counter[str] = Counter()
     by_module: Counter[str] = Counter()
     by_precision: Counter[str] = Counter()
-    for at, node in enumerate(finder.nodes):
+    for node in finder.nodes:
         if notes.TIME not in node.notes or time_of(node) <= 0:
             continue
         timed.append(node)
         by_type[node.node_type] += time_of(node)
         by_precision[node.notes.get(notes.PRECISION, "unknown")] += time_of(node)
         # The same module of all blocks is one entry: it is the kind of layer that one can change.
-        module = re.sub(r"\.[0-9]+(?=\.|$)", ".*", lent.get(id(node)) or path_text(finder.modules[at]))
+        module = re.sub(r"\.[0-9]+(?=\.|$)", ".*", lent.get(id(node)) or finder.module_of(node))
         by_module[module or "(no module)"] += time_of(node)
     timed.sort(key=time_of, reverse=True)
     run, conversions = run_of(graph), sum(map(conversion_time, timed))

@@ -17,10 +17,10 @@ from netron_export.display.document import (
     Text,
     shown_blocks,
 )
-from netron_export.support.text import counted, first_few, visible
+from netron_export.support.text import counted, visible
 from netron_export.writers.html.badges import Badges, Json
 
-_MOST_ROWS, _MOST_FINDINGS, _NAMED = 300, 12, 3
+_MOST_ROWS, _MOST_NAMES, _MOST_FINDINGS = 300, 1000, 12
 
 
 def _record(value: object) -> object:
@@ -47,29 +47,40 @@ def _cell(cell: str | Cell, badges: Badges) -> Json:
 def _table(table: Table, badges: Badges) -> Json:
     rows = list(table.rows[:_MOST_ROWS])
     if len(table.rows) > _MOST_ROWS:
-        rows.append([f"and {len(table.rows) - _MOST_ROWS:,} more, which the search finds"])
+        rows.append([f"The search finds the other {len(table.rows) - _MOST_ROWS:,}."])
     cells = [[_cell(cell, badges) for cell in row] for row in rows]
-    return {"kind": "Table", "header": [] if table.is_obvious else _record(table.header), "rows": cells}
+    header = [] if table.is_obvious else _record(table.header)
+    return {"kind": "Table", "header": header, "rows": cells, "most": table.most}
+
+
+def _names(lead: str, cells: Sequence[Cell], badges: Badges) -> Json:
+    shown = list(cells[:_MOST_NAMES])
+    if len(cells) > len(shown):
+        shown.append(Cell(f"The search finds the other {len(cells) - len(shown):,}."))
+    return {"kind": "Names", "lead": visible(lead), "cells": [_cell(cell, badges) for cell in shown]}
+
+
+def _finding(finding: Finding, badges: Badges) -> list[object]:
+    return [_record(Text(finding.title)), _names("", finding.links or list(map(Cell, finding.names)), badges)]
 
 
 def _blocks(blocks: Sequence[Block], badges: Badges) -> Iterator[object]:
-    findings = 0
+    findings, later = 0, []
     for block in shown_blocks(blocks, on_page=True):
         if isinstance(block, Table):
             yield _record(block.plot) if block.plot else _table(block, badges)
         elif isinstance(block, Names):
-            yield {"kind": "Names", "cells": [_cell(cell, badges) for cell in [Cell(block.lead), *block.shown()]]}
+            yield _names(block.lead, block.cells, badges)
         elif isinstance(block, Entry):
             yield {"kind": "Entry", "term": visible(block.term), "blocks": list(_blocks(block.blocks, badges))}
+        elif isinstance(block, Finding) and (findings := findings + 1) > _MOST_FINDINGS:
+            later += _finding(block, badges)
         elif isinstance(block, Finding):
-            findings += 1
-            if findings <= _MOST_FINDINGS:
-                yield _record(Text(block.title))
-                yield {"kind": "Names", "cells": [_cell(name, badges) for name in first_few(block.names, _NAMED)]}
+            yield from _finding(block, badges)
         else:
             yield _record(block)
-    if findings > _MOST_FINDINGS:
-        yield _record(Text(f"And {counted(findings - _MOST_FINDINGS, 'more finding')}; the text has all.", True))
+    if later:
+        yield {"kind": "More", "text": f"and {counted(findings - _MOST_FINDINGS, 'more finding')}", "blocks": later}
 
 
 def _parts(parts: Sequence[Part], badges: Badges, headline: str = "") -> list[Json]:
@@ -90,6 +101,7 @@ def _verdict(document: Document, subject: str, badges: Badges) -> Json:
         "parts": _parts(document.parts, badges, document.headline),
         # Pairs, since a layer may be called __proto__.
         "details": [[name, _record(card)] for name, card in document.cards.items()] or None,
+        "start": document.start,
     }
 
 
@@ -97,5 +109,7 @@ def described_panel(panel: Panel, badges: Badges) -> Json:
     return {
         "verdict": panel.verdict and _verdict(panel.verdict, panel.subject, badges),
         "key": _record(list(panel.key.items())),
+        "lead": _parts(panel.lead, badges),
+        "is_wide": panel.is_wide,
         "sections": _parts(panel.summary, badges),
     }

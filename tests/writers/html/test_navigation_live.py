@@ -1,6 +1,7 @@
 """The page tells where you are, and leads back."""
 
 import html
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -108,3 +109,74 @@ def test_page_in_a_frame_has_its_own_history_and_leaves_the_browsers_alone(brows
         frame.locator("#forward").click()
         assert_chosen(frame, 18)
         assert page.evaluate("history.length") == length
+
+
+def reopened(page):
+    """Open the page's address anew, as someone would who was sent it."""
+    address = page.url
+    page.goto("about:blank")
+    page.goto(address)
+    wait_for_picture(page)
+
+
+def test_link_after_a_click_on_a_weight_or_a_pill_leads_to_that(browser, path):
+    with opened(browser, path) as page:
+        jump(page, 3)
+        other = DOWN(3).replace("down", "q")
+        box(page, other).locator(".node-argument").first.click()
+        reopened(page)
+        expect(page.locator(f'.select[id="node-name-{other}"]')).to_be_visible()
+        expect(page.locator("#sidebar-title")).to_have_text("Tensor Properties")
+        page.click("#top")
+        for _ in range(2):
+            page.locator("#input-name-mask .node-item").click()
+            expect(page.locator("#sidebar-content")).to_contain_text("Inputs")
+        reopened(page)
+        expect(page.locator("#input-name-mask.select")).to_be_in_viewport()
+
+
+def test_tensor_in_the_properties_leads_to_its_producer_also_across_groups(browser, path):
+    with opened(browser, path) as page:
+        jump(page, 3)
+        box(page, DOWN(3).replace("down", "q")).locator(".node-item").first.click()
+        page.locator("#sidebar .sidebar-item-value-line", has_text="name:").first.click()
+        expect(page.locator(".graph-node.select")).to_have_id(re.compile(r"node-name-__module\.layers\.2\b"))
+        assert_trail(page, "layers[0-15]", "layers[2]")
+
+
+def test_reload_stays_inside_a_group(browser, path):
+    with opened(browser, path) as page:
+        unfold(page, "layers[16-21]")
+        assert_trail(page, "layers[16-21]")
+        page.reload()
+        expect(box(page, "layers[17]")).to_be_visible()
+        box(page, "layers[17]").locator(".node-item", has_text="Show Graph").click()
+        assert_trail(page, "layers[16-21]", "layers[17]")
+        page.reload()
+        expect(box(page, DOWN(17))).to_be_visible()
+        expect(box(page, "layers[0-15]")).to_have_count(0)
+
+
+def test_back_after_a_search_gives_the_focus_to_the_box_that_had_it(browser, path):
+    with opened(browser, path) as page:
+        page.locator('#canvas [tabindex="0"]').first.focus()
+        page.keyboard.press("ArrowDown")
+        before = page.evaluate("document.activeElement.closest('g.node').id")
+        for go_back in page.go_back, page.locator("#back").click:
+            page.keyboard.press("Control+f")
+            page.keyboard.type("layers.3 down_proj")
+            page.keyboard.press("Enter")
+            assert_chosen(page, 3)
+            go_back()
+            expect(page.locator(f'[id="{before}"] > :focus')).to_be_visible()
+
+
+def test_search_finds_a_layer_of_another_model_and_goes_there(browser, export, tmp_path):
+    for source in saved.DEMO_INT8, saved.STATEFUL:
+        (tmp_path / source.name).write_bytes(source.read_bytes())
+    with opened(browser, export(tmp_path, ".html"), "#model=stateful") as page:
+        page.fill("#search", "head.fc")
+        expect(page.get_by_role("option").first).to_contain_text(f"in {saved.DEMO_INT8.stem}:")
+        page.keyboard.press("Enter")
+        expect(page.locator('.select[id^="node-name-head.fc"]')).to_be_in_viewport()
+        expect(page.locator("#model-choice")).to_have_value(saved.DEMO_INT8.stem)

@@ -66,3 +66,17 @@ def test_change_is_found_with_either_arrow(browser, export):
     with opened(browser, export(changes.to_graph(), ".html")) as page:
         for query in "W4→W8", "W4->W8", "w4 -> w8":
             assert matches(page, query) == ["__module.layers.1.down_proj/aten::linear/MatMul"]
+
+
+def test_number_after_a_word_is_that_block_alone(page):
+    found = matches(page, "layer 2")
+    assert set(found) == set(matches(page, "layers.2")) and found[0] == "layers[2]"
+    assert len(matches(page, "layer 2 w1")) == 1
+
+
+def test_weights_name_finds_its_layer(browser, export):
+    graph = masked_stack(["i4", "i8"])
+    [edge] = [one for one in graph.edges if graph.nodes[int(one.from_node)].node_type == "Const"][:1]
+    graph.nodes[int(edge.from_node)].name = "onnx::MatMul_4711"
+    with opened(browser, export(graph, ".html")) as page:
+        assert matches(page, "MatMul_4711") == ["__module.layers.0.q_proj/aten::linear/MatMul"]

@@ -17,7 +17,7 @@ from netron_export import ExportError, blame, check, diff, profile, save, summar
 from netron_export.cli import main
 from netron_export.graph import notes
 from tests import saved, zoo
-from tests.accuracy import apart, faults, language
+from tests.accuracy import apart, faults, language, trying
 from tests.graphs import masked_stack
 from tests.netron.browser import KEEP_EVAL, box, wait_for_picture
 from tests.serving import shown
@@ -69,16 +69,13 @@ def pasted(page):
 def test_blame_says_what_its_text_says_without_scrolling(browser, report, blame_page):
     [cause], facts = report.causes, report.to_dict()
     with opened(browser, blame_page) as page:
-        page.set_viewport_size({"width": 1200, "height": 720})
         verdict = page.locator("#verdict")
-        expect(verdict.locator("h1")).to_have_text(re.compile(r"The output has \S+ dB.* Causes?: .*outliers"))
-        assert float(verdict.locator("h1").text_content().split()[3]) == pytest.approx(facts["output_db"], abs=0.06)
-        for words in cause["evidence"], cause["setting"], "Fewer dB is worse", "Leave 1 layer in float":
+        expect(verdict.locator("h1")).to_have_text(re.compile(r"(Good|Doubtful): the output \S+ has \S+ dB.*outliers"))
+        assert float(verdict.locator("h1").text_content().split()[5]) == pytest.approx(facts["output_db"], abs=0.06)
+        for words in cause["evidence"], "Quantize again with", "The rule: ":
             expect(verdict.get_by_text(words)).to_be_in_viewport(ratio=1)
-        expect(verdict.locator(".curve")).to_be_in_viewport(ratio=1)
-        expect(verdict.locator(".copy").last).to_be_in_viewport(ratio=1)
-        advised = verdict.locator("text.advised").text_content()
-        assert float(advised.split()[2]) == pytest.approx(report.repair[0]["output_db"], abs=0.06)
+        for part in ".histogram", ".curve", ".copy":
+            expect(verdict.locator(part)).to_be_in_viewport(ratio=1)
         assert page.locator("#key dt").all_text_contents() == ["dB", "own", "total", "A8", "W8A8"]
         assert "by itself" in verdict.locator("th", has_text="own").get_attribute("title")
         header = box(page, "stem.conv").locator(".node-item").first
@@ -86,24 +83,22 @@ def test_blame_says_what_its_text_says_without_scrolling(browser, report, blame_
         assert "8-bit weights" in header.locator("title").text_content()
 
 
-def test_copied_code_repairs_the_model(browser, twins, report, blame_page):
+def test_the_advice_is_one_block_and_its_copy_repairs_the_model(browser, twins, report, blame_page):
     with opened(browser, blame_page) as page:
-        page.locator("#verdict .copy").last.click()
-        expect(page.locator("#verdict .copy").last).to_have_text("Copied")
+        page.locator("#verdict .copy").click()
+        expect(page.locator("#verdict .copy")).to_have_text("Copied")
         code = pasted(page)
-    scope = {"nncf": zoo.nncf}
-    exec(code, scope)
-    again = zoo.quantize(twins[0], ignored_scope=scope["ignored_scope"])
-    assert summarize(again).to_dict()["float_layers"] == [FAULTY]
-    assert blame(twins[0], again, DATA).to_dict()["output_db"] > report.to_dict()["output_db"] + 10
+    again = trying.pasted(code)(twins[0], [{"image": image} for image in DATA.get_data()])
+    assert blame(twins[0], again, DATA, trials=False).to_dict()["output_db"] > report.to_dict()["output_db"] + 3
 
 
 def test_code_wraps_between_the_words_of_a_name(browser, blame_page):
     with opened(browser, blame_page) as page:
-        page.add_style_tag(content="#verdict pre { max-width: 24ch; }")
+        page.get_by_role("button", name="1 layer in float, up to").click()
+        page.add_style_tag(content="#verdict pre { max-width: 16ch; }")
         code = page.locator("#verdict pre").first
         lines = code.evaluate(LINES)
-        assert len(lines) > 2
+        assert len(lines) > 1
         assert {line[-1] for line in lines[:-1]} <= set("./_ ")
 
 
@@ -119,7 +114,7 @@ def test_verdict_shows_and_copies_in_a_narrow_frame_like_a_notebooks(browser, re
         wait_for_picture(cell)
         expect(cell.locator("#verdict h1")).to_be_in_viewport(ratio=1)
         cell.locator("#verdict .copy").first.click()
-        assert pasted(page) == report.causes[0]["setting"]
+        assert pasted(page) == report.trials[0]["code"].strip()
 
 
 def test_chosen_layer_shows_its_samples_against_the_quantizers_range(browser, twins, blame_page):
@@ -154,9 +149,11 @@ def test_language_model_has_its_metric_and_a_curve_over_sizes(browser, export):
     report = blame(original, quantized, language.SAMPLES, metric="kl", fallback=fallback)
     with opened(browser, export(report, ".html")) as page:
         expect(page.locator("#verdict h1")).to_contain_text(f"kl {report.to_dict()['metric']['value']:.3g}")
-        assert page.locator("#verdict .curve circle").count() == 1 + sum(step["measured"] for step in report.repair)
-        expect(page.locator("#verdict .curve")).to_contain_text("layers from the fallback")
-        assert "IgnoredScope" not in page.locator("#verdict .part", has_text="Advised:").text_content()
+        assert page.locator("#verdict .mark.repair").count() == sum(step["measured"] for step in report.repair)
+        expect(page.locator("#verdict")).to_contain_text("the fallback, the model with more bits that you gave")
+        expect(page.locator('#verdict [aria-pressed="true"]')).to_contain_text(
+            re.compile("advised: .* from the fallback")
+        )
         assert {"W4", "g16"} <= set(page.locator("#key dt").all_text_contents())
         page.locator("#verdict table .layer").first.click()
         expect(page.locator("#chosen")).to_contain_text("only its weights are quantized")
@@ -179,20 +176,20 @@ def test_hostile_names_stay_text(browser, export):
     with opened(browser, export(blame(model, zoo.quantize(model), DATA), ".html")) as page:
         page.locator("#verdict .layer").first.click()
         expect(page.locator("#chosen .histogram")).to_be_visible()
-        assert repr(HOSTILE) in page.locator("#verdict pre").last.text_content()
+        assert HOSTILE in page.locator("#verdict .rows").text_content()
         assert (page.locator(":is(#summary, #chosen) img").count(), page.title()) == (0, HOSTILE)
 
 
 def test_page_of_32_blocks_is_under_a_megabyte(export):
     model = zoo.build_model(blocks=32, outlier=300)
-    assert export(blame(model, zoo.quantize(model), DATA), ".html").stat().st_size < 1_000_000
+    assert export(blame(model, zoo.quantize(model), DATA, trials=False), ".html").stat().st_size < 1_000_000
 
 
 def test_profile_opens_with_its_total_and_where_it_ran(browser, twins, export):
     kernels = profile(twins[1], DATA)
     facts = summarize(kernels).to_dict()
     with opened(browser, export(kernels, ".html")) as page:
-        expect(page.locator("#verdict h1")).to_have_text(f"Time: {facts['time_us']:,} us in kernels")
+        expect(page.locator("#verdict h1")).to_contain_text(f"Time: {facts['time_us']:,} us in kernels, ")
         types = list(facts["time_by_type"])  # how many there are depends on the processor
         rest = [f"{len(types[6:])} more"] if types[6:] else []
         for words in facts["profile"]["runtime"], facts["profile"]["device"], *types[:6], *rest:
@@ -259,9 +256,9 @@ def test_folders_page_tells_of_every_model(browser, export, tmp_path):
 
 def test_commands_write_the_verdict(tmp_path):
     np.savez(tmp_path / "samples.npz", image=np.concatenate(list(DATA.get_data())))
-    for words, headline in (["diff"], "Layers: "), (["blame", "--data", tmp_path / "samples.npz"], "The output has"):
+    for words, headline in (["diff"], "Layers: "), (["blame", "--data", tmp_path / "samples.npz"], ": the output"):
         main(list(map(str, [*words, saved.DEMO, saved.DEMO_INT8, "-o", tmp_path / "page.html"])))
-        assert json.loads(packed(tmp_path / "page.html", "facts"))["verdict"]["headline"].startswith(headline)
+        assert json.loads(packed(tmp_path / "page.html", "facts"))["verdict"]["headline"].count(headline)
 
 
 def test_summary_is_drawn_as_its_model_and_a_check_is_refused(export, tmp_path):

@@ -29,12 +29,13 @@ async function copy(code) {
     }
 }
 
-export function codeToCopy({ lines }) {
-    const code = element('pre', {}, ...breakable(lines.join('\n')));
+export function codeToCopy({ lines, lead }) {
+    const code = element('pre', { tabIndex: 0, ariaLabel: 'Code' }, ...breakable(lines.join('\n')));
     const button = element('button', { className: 'copy', ariaLive: 'polite' }, 'Copy');
     button.onclick = async () => {
         button.textContent = await copy(code);
         setTimeout(() => button.replaceChildren('Copy'), SAID_FOR);
     };
-    return element('div', { className: 'code' }, code, button);
+    const words = element('p', {}, ...breakable(lead || 'Code:'));
+    return element('div', { className: 'code' }, words, button, code);
 }

@@ -10,6 +10,11 @@ function fits(internals, view) {
         internals?.Node?.prototype._add,
         internals?.Block,
         internals?.Graph?.prototype.find,
+        internals?.Graph?.prototype.activate,
+        internals?.Graph?.prototype.createInput,
+        internals?.Graph?.prototype.createOutput,
+        view.showTensorProperties,
+        view.showConnectionProperties,
         internals?.Menu?.Group?.prototype.add,
         view._modelFactoryService?.open,
         view._updateActiveTarget,
@@ -100,7 +105,7 @@ function wrap(owner, name, wrapper) {
     };
 }
 
-export function installHooks(internals, view, { onChosen, onMove, onFailure }) {
+export function installHooks(internals, view, { onChosen, onRow, onTensor, onMove, onFailure }) {
     wrap(view, 'export', (original, self, file) => withSheetsAsFile(() => original.call(self, file)));
     if (!fits(internals, view)) {
         return null;
@@ -110,11 +115,34 @@ export function installHooks(internals, view, { onChosen, onMove, onFailure }) {
         'add',
         (add, group, item) => LEFT_OUT.includes(item.label) || add.call(group, item),
     );
-    const hooks = { facts: null, onFind: null };
+    const service = view._modelFactoryService;
+    const open = service.open.bind(service);
+    const hooks = { facts: null, onFind: null, load: async (context, facts) => relabel(await open(context), facts) };
+    const choosePill = (create, graph, pill) => {
+        const box = create.call(graph, pill);
+        // Without a graph of its own, a second click would show the model's properties in the place of the inputs.
+        Object.defineProperty(box, 'target', { get: () => graph.target });
+        box.blocks[0]?._entries[0].on('click', () => onChosen(pill));
+        return box;
+    };
     const undo = [
-        wrap(view._modelFactoryService, 'open', async (open, service, context) =>
-            relabel(await open.call(service, context), hooks.facts),
+        wrap(service, 'open', (_open, _service, context) => hooks.load(context, hooks.facts)),
+        wrap(internals.Graph.prototype, 'createInput', choosePill),
+        wrap(internals.Graph.prototype, 'createOutput', choosePill),
+        // The properties ask the top graph, which does not know what is inside an unfolded group.
+        wrap(internals.Graph.prototype, 'activate', (activate, graph, value, source) =>
+            source === 'sidebar' && onTensor(value)
+                ? []
+                : activate.call(graph.find(value)?.context ?? graph, value, source),
         ),
+        wrap(view, 'showTensorProperties', (show, self, row, ...rest) => {
+            onRow(row);
+            return show.call(self, row, ...rest);
+        }),
+        wrap(view, 'showConnectionProperties', (show, self, tensor, producer, ...rest) => {
+            onChosen(producer);
+            return show.call(self, tensor, producer, ...rest);
+        }),
         wrap(internals.Node.prototype, '_add', (add, box, value, type) => {
             if (type || !value.badges) {
                 return add.call(box, value, type);

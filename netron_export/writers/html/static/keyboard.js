@@ -78,18 +78,21 @@ export class Keyboard {
         }
     }
 
-    // `draw` replaces all boxes, and returns the one to go on from.
+    // `draw` replaces all boxes, and returns the one to go on from: itself, or for a place that is seen again its `position`.
     async keepFocus(draw) {
         const before = document.activeElement;
         const part = this.parts.indexOf(before);
         this.isMoving = true;
-        const box = await draw();
+        const { box: given, position } = (await draw()) ?? {};
+        const box = allBoxes()[position] ?? given;
         this.isMoving = false;
         this.mark(box ?? firstWorthwhile(allBoxes()));
         if (before?.matches('#summary *, #trail :enabled, #model-choice')) {
             before.focus({ preventScroll: true });
         } else if (this.isInUse) {
             this.focus(box ? part : 0);
+        } else if (position !== undefined) {
+            this.parts[0]?.focus({ preventScroll: true });
         }
     }
 

@@ -5,6 +5,8 @@ export class Layers {
     // `inputs` pairs the name of each input's layer with that on its pill.
     constructor(top, inputs) {
         Object.assign(this, { top, all: [], byName: new Map(), byNode: new Map(), byBody: new Map() });
+        this.byRow = new Map();
+        this.byTensor = new Map();
         this.pillNames = new Map(inputs);
         this.addLayers(top, []);
         this.addPills(top, []);
@@ -26,6 +28,10 @@ export class Layers {
     addLayers(graph, groups) {
         for (const node of graph.nodes) {
             const layer = this.add(node, groups, layerWords(node, groups));
+            for (const input of node.inputs) {
+                this.byRow.set(input, layer);
+            }
+            this.addTensors(node.outputs, layer);
             if (node.body) {
                 this.byBody.set(node.body, layer);
                 this.addLayers(node.body, [...groups, layer]);
@@ -36,9 +42,30 @@ export class Layers {
     addPills(graph, groups) {
         for (const [end, pills] of Object.entries({ input: graph.inputs, output: graph.outputs })) {
             for (const pill of pills) {
-                this.add(pill, groups, pillWords(pill, groups, end));
+                const layer = this.add(pill, groups, pillWords(pill, groups, end));
+                this.addTensors(end === 'input' ? [pill] : [], layer);
             }
         }
+    }
+
+    addTensors(ports, layer) {
+        for (const [at, port] of ports.entries()) {
+            for (const tensor of port.value) {
+                this.byTensor.set(tensor, { layer, at });
+            }
+        }
+    }
+
+    // The layer that computes a tensor, through the borders of the groups in between.
+    producerOf(tensor) {
+        const { layer, at } = this.byTensor.get(tensor) ?? {};
+        const [node, owner] = [layer?.node, layer?.groups.at(-1)?.node];
+        const across = (near, far, place) => near.length === far.length && this.producerOf(far[place]?.value[0]);
+        if (node?.body && node.isGroup) {
+            return across(node.outputs, node.body.outputs, at) || layer;
+        }
+        const place = owner?.isGroup ? owner.body.inputs.indexOf(node) : -1;
+        return (place >= 0 && across(owner.body.inputs, owner.inputs, place)) || layer;
     }
 
     matching(query) {

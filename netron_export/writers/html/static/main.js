@@ -13,8 +13,11 @@ class Page {
         Object.assign(this, { host, view, unpack });
         this.names = JSON.parse(document.getElementById('models').textContent);
         this.title = document.title;
+        this.indexes = new Map();
         this.hooks = installHooks(netron.internals, view, {
-            onChosen: (node) => this.navigation.choose(node),
+            onChosen: (node) => this.navigation.choose(this.index().of(node)),
+            onRow: (row) => this.navigation.chooseRow(row),
+            onTensor: (tensor) => this.navigation.goToProducer(tensor),
             onMove: (action, graph) => this.navigation.follow(action, graph),
             onFailure: () => this.fallBack(),
         });
@@ -68,6 +71,19 @@ class Page {
         return this.layers;
     }
 
+    // For the search alone. Its boxes have the same numbers when that model is opened.
+    async indexOf(at) {
+        const bytes = new Uint8Array(await this.unpack(`graph-${at}`).arrayBuffer());
+        const facts = await this.unpack(`facts-${at}`).json();
+        const model = await this.hooks.load(this.host.contextOf(bytes), facts);
+        return new Layers(model.modules[0], facts.inputs);
+    }
+
+    otherIndexes() {
+        const load = (at) => this.indexes.get(at) ?? this.indexes.set(at, this.indexOf(at)).get(at);
+        return this.names.map((name, at) => [name, () => load(at)]).filter(([name]) => name !== this.name);
+    }
+
     // The plain picture has no navigation, but a link still chooses its model.
     async followPlainAddress() {
         const { model } = readAddress();
@@ -84,7 +100,8 @@ class Page {
         this.navigation = new Navigation(this);
         const search = new Search(
             () => this.index(),
-            (layer) => this.navigation.goTo(layer),
+            () => this.otherIndexes(),
+            (layer, model) => this.navigation.goTo(layer, model),
         );
         this.hooks.onFind = () => search.focus();
         this.panel = new Panel(search, this.names, {

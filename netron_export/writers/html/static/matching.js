@@ -11,12 +11,16 @@ const withArrows = (text) => text.replace(/\s*(→|->)\s*/g, '→');
 // `layers[20]/mlp` and `layers.20.mlp` are the same.
 const dotted = (text) => text.toLowerCase().replace(/[./[\]]+/g, '.');
 const searchable = (texts) => dotted(`.${texts.map(withArrows).join('. .')}.`);
+const escaped = (word) => dotted(word).replace(/[^\w]/g, '\\$&');
 const namesOf = (groups) => groups.map((group) => group.node.name);
 
 function shapeTexts(weight) {
     const { dimensions } = weight.value[0].initializer.type.shape;
     return [dimensions.join('×'), dimensions.join('x')];
 }
+
+const storedNames = (input) =>
+    input.value.filter((one) => one?.initializer).map((one) => one.initializer.name || one.name);
 
 // Ranges and shapes are kept apart in `spans`, or `layers.0` would find all of `layers[0-15]`.
 export function layerWords(node, groups) {
@@ -36,6 +40,7 @@ export function layerWords(node, groups) {
         statuses: `${status} ${note('change_brief')}`.split(/[ →]/),
         text: searchable([ownName, node.type.name, note('module'), plainPath, ...shown]),
         spans: searchable([path.join('.'), ...weights.flatMap(shapeTexts)]),
+        weights: searchable(node.body ? [] : node.inputs.flatMap(storedNames)),
     };
 }
 
@@ -50,14 +55,18 @@ export function pillWords(pill, groups, end) {
         statuses: [],
         text: searchable(isInner ? [name] : [name, `${end}s`]),
         spans: '',
+        weights: '',
     };
 }
 
 // A number ends where it ends: `layers.2` is not `layers.20`. A status is whole: `W8` is not `W8A8`.
 function patternOf(word) {
-    const literal = dotted(word).replace(/[^\w]/g, '\\$&');
+    const literal = escaped(word);
     if (LIKE_A_STATUS.test(word)) {
         return new RegExp(`(?<![a-z\\d])${literal}(?![a-z\\d])`);
+    }
+    if (/^\d+$/.test(word)) {
+        return new RegExp(`(?<![a-z\\d])${word}(?!\\d)`);
     }
     const mayNotFollow = word.includes('→') ? '[a\\d]' : '\\d';
     return new RegExp(/\d$/.test(word) ? `${literal}(?!${mayNotFollow})` : literal);
@@ -74,11 +83,31 @@ function wordTest(word, layers) {
     return (layer) => pattern.test(layer.text) || (readsSpans && pattern.test(layer.spans));
 }
 
+// `layer 2` means `layers.2`, `layer_2` or `layer2`, and not a 2 elsewhere in the name.
+function numberedTest(word, number) {
+    const pattern = new RegExp(`${escaped(word)}[a-z]*[._]?${number}(?!\\d)`);
+    return (layer) => pattern.test(layer.text);
+}
+
+function testsOf(words, layers) {
+    const tests = [];
+    for (const [at, word] of words.entries()) {
+        const follows = /^\d+$/.test(word) && /[a-z]$/i.test(words[at - 1] ?? '');
+        const joined = follows && numberedTest(words[at - 1], word);
+        tests.push(joined && layers.some(joined) ? joined : wordTest(word, layers));
+    }
+    return tests;
+}
+
 // First the group or the end of the model that the query names, then layers with a status.
+// A shared weight has the name of its first layer, so the weights' names count only where nothing else matches.
 export function bestMatches(layers, query) {
     const words = withArrows(query).split(/\s+/).filter(Boolean);
-    const tests = words.map((word) => wordTest(word, layers));
-    const matches = words.length ? layers.filter((layer) => tests.every((test) => test(layer))) : [];
+    const passing = (tests) => (words.length ? layers.filter((layer) => tests.every((test) => test(layer))) : []);
+    let matches = passing(testsOf(words, layers));
+    if (!matches.length) {
+        matches = passing(words.map(patternOf).map((pattern) => (layer) => pattern.test(layer.weights)));
+    }
     const name = dotted(`.${words.at(-1)}.`);
     const isNamed = ({ node, fullName }) => (node.body ? fullName.endsWith(name) : fullName.includes(name));
     const rank = (layer) => (isNamed(layer) ? 0 : layer.rank);

@@ -1,6 +1,7 @@
 // Every move through the graph, and the place that it leads to.
 // A place holds the name of its `model`, and boxes by their numbers, which outlast a change of models:
-// the `level` that is open on its own, the groups that are `unfolded`, and the box that the user is `at`.
+// the `level` that is open on its own, the groups that are `unfolded`, and the box that the user is `at`, with one of
+// its weights as `row`. Once it is left, it also has its `sight`, and the `position` of the box that had the keyboard.
 import { readAddress } from 'page/address.js';
 import { History } from 'page/history.js';
 import { drawLevels } from 'page/hooks.js';
@@ -41,6 +42,7 @@ export class Navigation {
         if (this.place) {
             const { scrollLeft, scrollTop } = graphArea();
             this.place.sight = { zoom: this.view.target.zoom, left: scrollLeft, top: scrollTop };
+            this.place.position = this.keyboard.position;
         }
         this.trail.say('');
         await this.keyboard.keepFocus(async () => {
@@ -49,7 +51,7 @@ export class Navigation {
                 return null;
             }
             this.tellPlace();
-            return this.boxAt(this.place)?.element;
+            return { box: this.boxAt(this.place)?.element, position: this.place.position };
         });
     }
 
@@ -68,9 +70,27 @@ export class Navigation {
         this.page.panel.verdict.choose(isChosen && layer?.node.badges ? layer.node : null);
     }
 
-    address({ model, at }) {
-        const layer = this.layers.all[at];
-        return { model: this.page.names.length > 1 ? model : '', layer: layer?.node.name, nth: layer?.nth };
+    address({ model, at, level, unfolded, row }) {
+        const layer = this.layers.all[at ?? level];
+        const depth = layer ? numbers([...layer.groups, layer]).indexOf(level) + 1 : 0;
+        const place = {
+            layer: layer?.node.name,
+            nth: layer?.nth,
+            level: depth,
+            open: Number(unfolded.includes(at)),
+            row,
+        };
+        return { model: this.page.names.length > 1 ? model : '', ...place };
+    }
+
+    placeAt(layer, { level, open, row }) {
+        const groups = numbers([
+            ...layer.groups,
+            ...(layer.node.body && (open || level > layer.groups.length) ? [layer] : []),
+        ]);
+        const place = { ...this.placeOf(layer), level: groups[level - 1], row };
+        const unfolded = groups.slice(groups.indexOf(place.level) + 1);
+        return { ...place, unfolded, isChosen: !groups.includes(layer.number) };
     }
 
     async show(place) {
@@ -88,6 +108,10 @@ export class Navigation {
         if (box && place.isChosen) {
             box.context.select([box.value]);
         }
+        const weight = box?.value.inputs?.[place.row - 1];
+        if (weight?.value[0]?.initializer) {
+            this.view.showTensorProperties(weight);
+        }
         if (place.sight) {
             graphArea().scrollTo(place.sight.left, place.sight.top);
         } else if (box) {
@@ -100,12 +124,22 @@ export class Navigation {
         this.history.push(place, this.address(place));
     }
 
-    placeOf(layer) {
-        return { model: this.page.name, unfolded: numbers(layer.groups), at: layer.number, isChosen: true };
+    placeOf(layer, model = this.page.name) {
+        return { model, unfolded: numbers(layer.groups), at: layer.number, isChosen: true };
     }
 
-    goTo(layer) {
-        return this.move(() => this.visit(this.placeOf(layer)));
+    goTo(layer, model) {
+        return this.move(() => this.visit(this.placeOf(layer, model)));
+    }
+
+    // Returns whether it goes there. A layer's own output leads to its readers instead, as Netron shows them.
+    goToProducer(tensor) {
+        const layer = this.layers.producerOf(tensor);
+        if (!layer || this.layers.byTensor.get(tensor).layer.number === this.place.at) {
+            return false;
+        }
+        this.goTo(layer).then(() => this.view.target.find(layer.node)?.activate());
+        return true;
     }
 
     goToName(name) {
@@ -141,8 +175,14 @@ export class Navigation {
         });
     }
 
-    choose(node) {
-        Object.assign(this.place, { at: this.layers.of(node)?.number, isChosen: true });
+    chooseRow(row) {
+        const chosen = this.layers.all[this.place.at];
+        const layer = this.layers.byRow.get(row) ?? chosen;
+        this.choose(layer, (layer?.node.inputs?.findIndex((input) => input.value[0] === row.value[0]) ?? -1) + 1);
+    }
+
+    choose(layer, row) {
+        Object.assign(this.place, { at: layer?.number, isChosen: true, row });
         this.history.replace(this.place, this.address(this.place));
         this.trail.say('');
         this.tellPlace();
@@ -153,7 +193,7 @@ export class Navigation {
     }
 
     followAddress() {
-        const { model, layer: name, nth } = readAddress();
+        const { model, layer: name, nth, ...within } = readAddress();
         return this.move(async () => {
             const { names } = this.page;
             const isKnown = model === null || names.includes(model);
@@ -165,8 +205,8 @@ export class Navigation {
             if (!this.page.hooks) {
                 return;
             }
-            const layer = isKnown && this.layers.named(name, nth);
-            this.place = layer ? this.placeOf(layer) : { model: wanted, unfolded: [] };
+            const layer = isKnown && this.layers.named(name ?? this.page.facts.verdict.start, nth);
+            this.place = layer ? this.placeAt(layer, within) : { model: wanted, unfolded: [] };
             if (layer || !isDrawnAnew) {
                 await this.show(this.place);
             }

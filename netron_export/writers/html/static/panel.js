@@ -83,7 +83,8 @@ export class Panel {
         this.search.close();
         this.summary.replaceChildren(...facts.sections.map((section) => this.section(section)));
         this.legend.replaceChildren(...facts.legend.map(({ text, className }) => element('span', { className }, text)));
-        this.verdict.show(facts, this.summary, this.legend);
+        const lead = facts.lead.map((section) => this.section(section));
+        this.verdict.show(facts, this.summary, lead, this.legend);
         this.summary.querySelectorAll('table, ul').forEach(makeOneTabStop);
     }
 }

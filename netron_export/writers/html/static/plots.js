@@ -1,4 +1,4 @@
-// The curve of a repair, and a layer's samples against its quantizer's range.
+// Accuracy against size, and a tensor's values against its quantizer's range.
 const WIDTH = 400;
 
 function shape(tag, attributes, ...children) {
@@ -22,34 +22,58 @@ function scale(values, from, to) {
     return (value) => (high > low ? from + ((value - low) / (high - low)) * (to - from) : (from + to) / 2);
 }
 
-export function curve({ x_title, y_title, points }) {
-    const [left, right, top, bottom] = [58, WIDTH - 10, 24, 92];
-    const [xs, ys] = [points.map((point) => point.x), points.map((point) => point.y)];
-    const [x, y] = [scale(xs, left + 6, right), scale(ys, bottom - 6, top)];
+// Each kind has a shape of its own, so that colour is not needed to tell them apart.
+export const SIGNS = { own: '□', trial: '◆', repair: '●' };
+const OUTLINES = { own: 'M-6-6h12v12h-12z', trial: 'M0-6l6 6l-6 6l-6-6z', repair: 'M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0' };
+const WORDS = { own: 'yours', trial: 'trials', repair: 'repairs' };
+
+// Returns the plot, and the mark of each choice that has a figure. A click chooses the nearest one.
+export function curve({ y_title, choices }, onChoice) {
+    const points = choices.filter((choice) => choice.value !== null);
+    const [left, right, top, bottom] = [58, WIDTH - 10, 26, 104];
+    const along = (axis) => points.map((point) => point[axis]);
+    const [x, y] = [scale(along('bytes'), left + 10, right), scale(along('value'), bottom - 8, top)];
     const ends = (axis) => {
         const sorted = [...points].sort((one, other) => one[axis] - other[axis]);
         return [sorted[0], sorted.at(-1)];
     };
-    const [first, last] = ends('x');
-    const shapes = [
-        shape('path', { class: 'axis', d: `M${left} ${top - 6}V${bottom}H${right}` }),
-        shape('polyline', { points: points.map((point) => `${x(point.x)},${y(point.y)}`).join(' ') }),
-        label(0, 10, 'start', y_title, 'aside'),
-        label((left + right) / 2, bottom + 14, 'middle', x_title, 'aside'),
-        label(left, bottom + 14, 'start', first.x_text),
-        label(right, bottom + 14, 'end', last.x_text),
-        ...ends('y').map((point) => label(left - 4, y(point.y) + 4, 'end', point.y_text)),
-    ];
+    const [first, last] = ends('bytes');
+    const repairs = points.filter((point) => point.role === 'repair');
+    const line = [...points.filter((point) => repairs.length && point.role === 'own'), ...repairs];
+    const roles = Object.keys(SIGNS).filter((role) => points.some((point) => point.role === role));
+    const legend = roles.map((role) => shape('tspan', { class: role }, ` ${SIGNS[role]} ${WORDS[role]}`));
+    const marks = new Map();
     for (const point of points) {
-        const [cx, cy] = [x(point.x), y(point.y)];
-        const tooltip = shape('title', {}, `${point.y_text} with ${point.x_text} (${point.remark})`);
-        const look = point.is_advised ? { r: 5, class: 'advised' } : { r: 2.5 };
-        shapes.push(shape('circle', { cx, cy, ...look }, tooltip));
-        if (point.is_advised) {
-            shapes.push(label(WIDTH, 10, 'end', `● advised: ${point.y_text} with ${point.x_text}`, 'advised'));
-        }
+        const tooltip = shape('title', {}, `${point.value_text} in ${point.size_text}: ${point.label}`);
+        const place = `translate(${x(point.bytes)} ${y(point.value)})`;
+        marks.set(
+            point,
+            shape('path', { class: `mark ${point.role}`, d: OUTLINES[point.role], transform: place }, tooltip),
+        );
     }
-    return plot('curve', bottom + 18, `${y_title} against ${x_title}`, shapes);
+    const drawn = plot('curve', bottom + 18, `${y_title} against the size of the weights; the table has the same`, [
+        shape('path', { class: 'axis', d: `M${left} ${top - 8}V${bottom}H${right}` }),
+        shape('polyline', { points: line.map((point) => `${x(point.bytes)},${y(point.value)}`).join(' ') }),
+        label(0, 10, 'start', y_title, 'aside'),
+        shape('text', { x: WIDTH, y: 10, 'text-anchor': 'end' }, ...legend),
+        ...(first.bytes === last.bytes
+            ? [label((left + right) / 2, bottom + 14, 'middle', `weights: ${first.size_text}`)]
+            : [
+                  label((left + right) / 2, bottom + 14, 'middle', 'weights', 'aside'),
+                  label(left, bottom + 14, 'start', first.size_text),
+                  label(right, bottom + 14, 'end', last.size_text),
+              ]),
+        ...ends('value').map((point) => label(left - 4, y(point.value) + 4, 'end', point.value_text.split(' ±')[0])),
+        ...[...marks.values()].reverse(),
+    ]);
+    drawn.addEventListener('click', ({ clientX, clientY }) => {
+        const distance = (point) => {
+            const frame = marks.get(point).getBoundingClientRect();
+            return Math.hypot(frame.x + frame.width / 2 - clientX, frame.y + frame.height / 2 - clientY);
+        };
+        onChoice(points.reduce((best, point) => (distance(point) < distance(best) ? point : best)));
+    });
+    return { drawn, marks };
 }
 
 const short = (number) => String(Number(number.toPrecision(3)));

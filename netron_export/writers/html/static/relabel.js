@@ -51,6 +51,7 @@ function relabelNode(node, facts) {
     const box = facts.boxes[attribute(node, '_box')];
     const body = node.attributes.find((entry) => entry.type === 'graph')?.value;
     const kind = body ? attribute(node, 'kind') : (box?.type ?? node.type.name);
+    node.isGroup = Boolean(body && box?.name !== undefined); // and no loop or branch, whose ends may be in another order
     node.name = box?.name ?? node.name;
     node.badges = box?.badges ?? [{ text: body ? node.name : kind, className: 'colour-plain' }];
     node.type = body || kind !== node.type.name ? { name: kind } : node.type;

@@ -4,8 +4,9 @@ import { breakable, element } from 'page/elements.js';
 const LISTED = 200;
 
 export class Search {
-    constructor(layers, onChosen) {
-        Object.assign(this, { layers, onChosen });
+    // `others` gives the name and the layers of each other model of the page, as they are loaded.
+    constructor(layers, others, onChosen) {
+        Object.assign(this, { layers, others, onChosen, asked: 0 });
         this.field = element('input', { id: 'search', type: 'search', placeholder: 'Find a layer or a status' });
         this.field.autocomplete = 'off';
         this.list = element('div', { id: 'matches', role: 'listbox', tabIndex: -1 });
@@ -30,26 +31,47 @@ export class Search {
     }
 
     close() {
+        this.asked += 1;
         this.list.replaceChildren();
     }
 
-    item(layer) {
+    item({ layer, model }) {
         const { node, badge, place } = layer;
         const onclick = () => {
             this.close();
-            this.onChosen(layer);
+            this.onChosen(layer, model);
         };
         const head = element('span', { className: badge.className }, badge.text);
-        const below = element('small', {}, ...breakable(place));
+        const below = element('small', {}, ...breakable(model === undefined ? place : `in ${model}: ${place}`));
         return element('button', { role: 'option', title: node.name, tabIndex: -1, onclick }, head, below);
     }
 
-    update() {
-        const query = this.field.value.trim();
-        const matches = query ? this.layers().matching(query) : [];
-        const count = matches.length > LISTED ? `The first ${LISTED} of ${matches.length}` : `${matches.length} found`;
-        const items = matches.slice(0, LISTED).map((layer) => this.item(layer));
-        this.list.replaceChildren(...(query ? [element('p', {}, count), ...items] : []));
+    async update() {
+        this.close();
+        const [query, asked] = [this.field.value.trim(), this.asked];
+        if (!query) {
+            return;
+        }
+        const heading = element('p');
+        this.list.append(heading);
+        let count = 0;
+        const add = (layers, model) => {
+            const matches = layers.matching(query);
+            const listed = matches.slice(0, Math.max(LISTED - count, 0));
+            this.list.append(...listed.map((layer) => this.item({ layer, model })));
+            count += matches.length;
+            heading.textContent = count > LISTED ? `The first ${LISTED} of ${count}` : `${count} found`;
+        };
+        add(this.layers());
+        for (const [model, load] of this.others()) {
+            const before = heading.textContent;
+            heading.textContent = `${before} so far`;
+            const layers = await load();
+            if (asked !== this.asked) {
+                return;
+            }
+            add(layers, model);
+        }
     }
 
     onShortcut(event) {

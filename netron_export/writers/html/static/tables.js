@@ -14,15 +14,16 @@ function inOtherRow(table, button, steps) {
 }
 
 export function makeOneTabStop(table) {
-    const buttons = [...table.querySelectorAll('button')];
+    const all = () => [...table.querySelectorAll('button')];
     const makeStop = (stop) => {
-        for (const button of buttons) {
+        for (const button of all()) {
             button.tabIndex = button === stop ? 0 : -1;
         }
     };
-    makeStop(buttons[0]);
-    table.addEventListener('focusin', ({ target }) => buttons.includes(target) && makeStop(target));
+    makeStop(table.querySelector('[aria-pressed="true"]') ?? all()[0]);
+    table.addEventListener('focusin', ({ target }) => target.matches('button') && makeStop(target));
     table.addEventListener('keydown', (event) => {
+        const buttons = all();
         const at = buttons.indexOf(event.target);
         const rows = { ArrowUp: -1, ArrowDown: 1, PageUp: -PAGE, PageDown: PAGE }[event.key];
         const next = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: buttons.length - 1 }[event.key];

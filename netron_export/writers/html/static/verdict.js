@@ -1,22 +1,39 @@
 // The verdict at the top of the summary, the key to the short words, and what is known of the chosen layer.
+import { choices } from 'page/choices.js';
 import { codeToCopy } from 'page/copy.js';
 import { breakable, element } from 'page/elements.js';
-import { curve, histogram } from 'page/plots.js';
+import { histogram } from 'page/plots.js';
+import { makeOneTabStop } from 'page/tables.js';
 
-const NOT_MEASURED = 'No range to show: only the layers that have a figure in dB were measured.';
+const NOT_MEASURED = 'No range to show: only the layers that have a figure were measured.';
+const NAMED = 3;
 
-function bars({ bars }) {
-    const rows = bars.map(({ label, text, share }) => {
-        const row = element(
-            'div',
-            { className: 'share' },
-            element('span', {}, ...breakable(label)),
-            element('span', {}, text),
-        );
-        row.style.setProperty('--share', `${100 * share}%`);
-        return row;
-    });
-    return element('div', {}, ...rows);
+// A button that puts more in the place of its `holder`, and hands the focus on to that.
+function more(text, holder, make) {
+    const onclick = ({ currentTarget }) => {
+        const made = make();
+        currentTarget.closest(holder).replaceWith(...made);
+        for (const list of made.filter((one) => one.matches('ul'))) {
+            makeOneTabStop(list);
+        }
+        (made[0].querySelector('button') ?? Object.assign(made[0], { tabIndex: -1 })).focus();
+    };
+    return element('button', { className: 'more', onclick }, text);
+}
+
+function bar({ label, text, share }, name = element('span', {}, ...breakable(label))) {
+    const row = element('div', { className: 'share' }, name, element('span', {}, text));
+    row.style.setProperty('--share', `${100 * share}%`);
+    return row;
+}
+
+function bars({ bars, rest }) {
+    const plain = (some) => some.map((one) => bar(one));
+    if (!rest.length) {
+        return element('div', {}, ...plain(bars));
+    }
+    const button = more(bars.at(-1).label, '.share', () => plain(rest));
+    return element('div', {}, ...plain(bars.slice(0, -1)), bar(bars.at(-1), element('span', {}, button)));
 }
 
 function keyOf(meanings) {
@@ -42,23 +59,42 @@ export class Verdict {
         );
     }
 
-    table({ header, rows }) {
+    table({ header, rows, most }) {
         const row = (cells) => element('tr', {}, ...cells);
         const cell = (one) => element('td', { className: one.className ?? '' }, this.name(one));
+        const drawn = (some) => some.map((cells) => row(cells.map(cell)));
         const head = header.length ? [row(header.map((text) => element('th', {}, text)))] : [];
-        return element('table', {}, ...head, ...rows.map((cells) => row(cells.map(cell))));
+        const rest = rows.slice(most ?? rows.length);
+        const button = more(`and ${rest.length} more`, 'tr', () => drawn(rest));
+        const last = rest.length ? [row([element('td', { colSpan: rows[0].length }, button)])] : [];
+        return element('table', {}, ...head, ...drawn(rows.slice(0, rows.length - rest.length)), ...last);
+    }
+
+    names({ lead, cells }) {
+        const items = (some) => some.map((cell) => element('li', {}, this.name(cell)));
+        const rest = cells.length > NAMED + 1 ? cells.slice(NAMED) : [];
+        const button = more(`and ${rest.length} more`, 'li', () => items(rest));
+        const first = [...(lead ? [{ text: lead }] : []), ...cells.slice(0, cells.length - rest.length)];
+        return element('ul', {}, ...items(first), ...(rest.length ? [element('li', {}, button)] : []));
     }
 
     block(block) {
         const draw = {
             Text: ({ text, is_aside }) => element('p', { className: is_aside ? 'aside' : '' }, text),
-            Names: ({ cells }) => element('ul', {}, ...cells.map((cell) => element('li', {}, this.name(cell)))),
+            Names: (names) => this.names(names),
+            More: ({ text, blocks }) =>
+                element(
+                    'p',
+                    {},
+                    more(text, 'p', () => blocks.map((inner) => this.block(inner))),
+                ),
             Table: (table) => this.table(table),
             Entry: ({ term, blocks }) =>
                 element('div', {}, element('b', {}, term), ...blocks.map((inner) => this.block(inner))),
             Code: codeToCopy,
             Bars: bars,
-            Curve: curve,
+            Choices: choices,
+            Histogram: histogram,
         };
         return draw[block.kind](block);
     }
@@ -93,19 +129,18 @@ export class Verdict {
     }
 
     // The summary already holds its sections.
-    show({ verdict, key }, summary, legend) {
+    show({ verdict, key, is_wide }, summary, lead, legend) {
         this.key = key;
-        this.details = verdict?.details ? new Map(verdict.details) : null;
+        this.details = verdict.details ? new Map(verdict.details) : null;
         this.choose(null);
-        document.documentElement.classList.toggle('with-verdict', Boolean(verdict));
-        if (verdict) {
-            const parts = verdict.parts.map((part) => this.part(part));
-            const head = [element('div', { className: 'aside' }, verdict.subject), element('h1', {}, verdict.headline)];
-            summary.prepend(element('div', { id: 'verdict' }, ...head, ...parts));
-        }
-        if (key.length) {
-            summary.firstElementChild.after(keyOf(key));
-        }
+        document.documentElement.classList.toggle('with-verdict', is_wide);
+        const parts = verdict.parts.map((part) => this.part(part));
+        const head = [element('div', { className: 'aside' }, verdict.subject), element('h1', {}, verdict.headline)];
+        summary.prepend(
+            element('div', { id: 'verdict' }, ...head, ...parts),
+            ...lead,
+            ...(key.length ? [keyOf(key)] : []),
+        );
         summary.scrollTop = 0;
         this.explain(summary);
         this.explain(legend);
