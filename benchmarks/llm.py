@@ -12,10 +12,9 @@ import openvino as ov
 
 from benchmarks import processes
 from netron_export import summarize
-from samples.smollm2 import Samples, compressed, float_model, manual_passages, passages
+from samples.smollm2 import Samples, compressed, manual_passages, passages
 
 STATEFUL = Path("out") / "smollm2_stateful"  # `make bench` exports it with Optimum
-TRACED = Path("out") / "smollm2"
 RATIO = 0.8
 EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "KV_CACHE_PRECISION": "f32"}
 # Neither search sees these texts.
@@ -38,9 +37,9 @@ sample = {{name: array[:1] for name, array in numpy.load(sys.argv[2]).items()}}
 openvino.compile_model(sys.argv[1], "CPU", {EXACT})(sample)"""
 
 
-def completed(samples: Samples, folder: Path) -> Samples:
+def completed(samples: Samples) -> Samples:
     """A stateful model has three more inputs."""
-    for sample in samples if folder == STATEFUL else ():
+    for sample in samples:
         tokens = sample["input_ids"]
         sample["attention_mask"] = np.ones_like(tokens)
         sample["position_ids"] = np.arange(tokens.size)[None]
@@ -49,7 +48,7 @@ def completed(samples: Samples, folder: Path) -> Samples:
 
 
 def build_twins(folder: Path) -> None:
-    model, samples = ov.Core().read_model(folder / "float.xml"), completed(manual_passages(), folder)
+    model, samples = ov.Core().read_model(folder / "float.xml"), completed(manual_passages())
     np.savez(folder / "samples.npz", **{name: np.concatenate([one[name] for one in samples]) for name in samples[0]})
     twins = {
         "int4": compressed(model, "INT4_ASYM", group_size=64),
@@ -76,7 +75,7 @@ def weight_bytes(model: Path) -> int:
 
 
 def judge(folder: Path, names: list[str]) -> dict[str, float]:
-    samples = completed(passages([str(pydoc.locate(name)) for name in JUDGED_ON], tokens=96), folder)
+    samples = completed(passages([str(pydoc.locate(name)) for name in JUDGED_ON], tokens=96))
     expected, divergences = log_probabilities(folder / "float.xml", samples), {}
     for name in names:
         model = folder / f"{name}.xml"
@@ -110,9 +109,6 @@ def compare(folder: Path) -> None:
 def main() -> None:
     nncf.set_log_level(logging.ERROR)
     compare(STATEFUL)
-    if not (TRACED / "float.bin").exists():
-        ov.save_model(float_model(), TRACED / "float.xml", compress_to_fp16=False)
-    compare(TRACED)
 
 
 if __name__ == "__main__":

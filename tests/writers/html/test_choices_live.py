@@ -97,7 +97,9 @@ def two_outputs(noise):
     net = onnx_zoo.Net([faults.ROWS, 32])
     weight = faults.weight(net, 32, 32)
     other = weight * (1 + noise * np.random.default_rng(0).choice([-1, 1], weight.shape)).astype(np.float32)
-    return faults.finished(net, [net("MatMul", "x", weight, name="sound"), net("MatMul", "x", other, name="worse")])
+    return faults.finished(
+        net, [net("MatMul", "x", weight.T.copy(), name="sound"), net("MatMul", "x", other, name="worse")]
+    )
 
 
 @pytest.mark.parametrize(("noise", "grade"), [(0.01, "Good"), (0.1, "Doubtful"), (0.7, "Ruined")])

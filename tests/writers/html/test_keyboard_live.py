@@ -128,8 +128,8 @@ def test_long_names_break_between_their_words(browser, export):
     with opened(browser, export(graph, ".html")) as page:
         page.fill("#search", "feedforward")
         wrapped = [page.locator("#matches small").first.evaluate(LINES)]
-        page.locator("#summary section", has_text="Left in float").locator("button").click()
-        wrapped.append(page.locator("#summary section", has_text="Left in float").locator("td").evaluate(LINES))
+        page.locator("#verdict .layer").click()
+        wrapped.append(page.locator("#verdict .layer").evaluate(LINES))
         page.locator("#canvas .select > .node-item").click()
         wrapped.append(page.locator("#sidebar .wrapped", has_text=name).first.evaluate(LINES))
         for lines in wrapped:

@@ -84,7 +84,7 @@ def test_summary_leads_to_layers_and_closes(browser, stack_page):
     with opened(browser, stack_page) as page:
         page.locator("#summary .map tr").nth(1 + 7).locator("button").nth(1).click()
         assert_centred(page, DOWN(7))
-        page.locator("#summary section", has_text="Left in float").locator("button").click()
+        page.locator("#verdict ul", has_text="In float:").locator("button").click()
         expect(box(page, DOWN(21))).to_be_in_viewport()
         page.click("#summary-toggle")
         expect(page.locator("#summary")).to_be_hidden()

@@ -1,6 +1,8 @@
 // Every box of the model, on whatever level.
 import { bestMatches, layerWords, pillWords } from 'page/matching.js';
 
+const tensorsOf = (ports) => ports.flatMap((port) => port.value);
+
 export class Layers {
     // `inputs` pairs the name of each input's layer with that on its pill.
     constructor(top, inputs) {
@@ -49,23 +51,20 @@ export class Layers {
     }
 
     addTensors(ports, layer) {
-        for (const [at, port] of ports.entries()) {
-            for (const tensor of port.value) {
-                this.byTensor.set(tensor, { layer, at });
-            }
+        for (const tensor of tensorsOf(ports)) {
+            this.byTensor.set(tensor, layer);
         }
     }
 
     // The layer that computes a tensor, through the borders of the groups in between.
     producerOf(tensor) {
-        const { layer, at } = this.byTensor.get(tensor) ?? {};
+        const layer = this.byTensor.get(tensor);
         const [node, owner] = [layer?.node, layer?.groups.at(-1)?.node];
-        const across = (near, far, place) => near.length === far.length && this.producerOf(far[place]?.value[0]);
-        if (node?.body && node.isGroup) {
-            return across(node.outputs, node.body.outputs, at) || layer;
+        const across = (near, far) => this.producerOf(tensorsOf(far)[tensorsOf(near).indexOf(tensor)]) ?? layer;
+        if (node?.isGroup) {
+            return across(node.outputs, node.body.outputs);
         }
-        const place = owner?.isGroup ? owner.body.inputs.indexOf(node) : -1;
-        return (place >= 0 && across(owner.body.inputs, owner.inputs, place)) || layer;
+        return owner?.isGroup && owner.body.inputs.includes(node) ? across(owner.body.inputs, owner.inputs) : layer;
     }
 
     matching(query) {

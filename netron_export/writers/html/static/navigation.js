@@ -105,12 +105,12 @@ export class Navigation {
         this.place = place;
         this.tellPlace(); // That may take room from the graph.
         const box = this.boxAt(place);
-        if (box && place.isChosen) {
-            box.context.select([box.value]);
-        }
         const weight = box?.value.inputs?.[place.row - 1];
         if (weight?.value[0]?.initializer) {
             this.view.showTensorProperties(weight);
+        }
+        if (box && place.isChosen) {
+            box.context.select([box.value]);
         }
         if (place.sight) {
             graphArea().scrollTo(place.sight.left, place.sight.top);
@@ -135,11 +135,17 @@ export class Navigation {
     // Returns whether it goes there. A layer's own output leads to its readers instead, as Netron shows them.
     goToProducer(tensor) {
         const layer = this.layers.producerOf(tensor);
-        if (!layer || this.layers.byTensor.get(tensor).layer.number === this.place.at) {
+        if (!layer || this.layers.byTensor.get(tensor).number === this.place.at) {
             return false;
         }
-        this.goTo(layer).then(() => this.view.target.find(layer.node)?.activate());
+        this.goTo(layer).then(() => this.showProperties(layer));
         return true;
+    }
+
+    showProperties({ node }) {
+        const box = this.view.target.find(node);
+        box?.activate();
+        box?.context.select([node]);
     }
 
     goToName(name) {
