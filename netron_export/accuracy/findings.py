@@ -14,6 +14,8 @@ FINE_DB = 40
 _TWICE_THE_NOISE_DB = 3
 FLOAT, FALLBACK = "float", "fallback"
 """The models from which a repair can take layers."""
+RESHAPED = "another shape in the quantized model, for some samples"
+"""Why an output is left out of the figures."""
 
 
 def figures_part(first_db: float, second_db: float) -> bool:

@@ -194,8 +194,16 @@ class Branches(nn.Linear):
         return super().forward(x) * (1 if len(x) > 3 else -1)
 
 
+def test_a_sample_that_takes_another_branch_gets_the_output_figure_and_no_layers():
+    model = Branches(64, 4)
+    report = untried(model, torchao(model, W8), [ROWS[0], ROWS[1][:2]])
+    found = report.to_dict()
+    assert found["output_db"] > 30 and not found["layers"]
+    assert "Give samples of one shape" in str(report)
+
+
 def test_bad_input_gets_one_line(tmp_path):
-    model, branches = Mlp(), Branches(64, 4)
+    model = Mlp()
     twin, program = torchao(model, W8), torch.export.export(model, (ROWS[0],))
     (tmp_path / "model.pte").write_bytes(to_edge(program).to_executorch().buffer)
     identity = "model (float[4, 64] x) => (float[4, 64] y) { y = Identity(x) }"
@@ -212,7 +220,6 @@ def test_bad_input_gets_one_line(tmp_path):
         "training mode": (training, training.module(), randoms(2, 3, 12, 12)),
         "does not run on a sample": (model, twin, randoms(4, 63)),
         "no samples": (model, twin, []),
-        "samples of one shape": (branches, torchao(branches, W8), [ROWS[0], ROWS[1][:2]]),
     }
     for words, arguments in cases.items():
         with pytest.raises(ExportError, match=words) as refusal:

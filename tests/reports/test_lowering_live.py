@@ -162,7 +162,7 @@ def test_tags_tell_it_too_and_a_lowered_module_is_all_delegated():
 def test_page_leads_to_what_was_not_delegated(stages, browser, tmp_path):
     save(stages("cnn")["lowered"], tmp_path / "page.html")
     with opened(browser, tmp_path / "page.html") as page:
-        [button] = page.locator("#summary section", has_text="Not delegated").locator("button").all()
+        [button] = page.locator("#verdict ul", has_text="Not delegated").locator("button").all()
         assert button.text_content() == "scan"
         button.click()
         page.wait_for_url("**/*aten_cumsum_default*")

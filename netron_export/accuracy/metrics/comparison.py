@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from netron_export.accuracy.findings import RESHAPED
 from netron_export.accuracy.metrics.noise import Noise
 from netron_export.accuracy.metrics.outputs import INDICES, Expected, Output
 from netron_export.accuracy.metrics.rows import Choice, as_tables, lone_share, paired_rows
 from netron_export.samples.inputs import Array, np
 
 _FEWEST_FOR_A_LEVEL = 8
-RESHAPED = "another shape in the quantized model, for some samples"
 EMPTY = "empty or zero in both"
 
 

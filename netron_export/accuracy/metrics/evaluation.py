@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from netron_export.accuracy.findings import Figures, OutputFigure, Score
-from netron_export.accuracy.metrics.comparison import RESHAPED, Comparison, PartNoise
+from netron_export.accuracy.findings import RESHAPED, Figures, OutputFigure, Score
+from netron_export.accuracy.metrics.comparison import Comparison, PartNoise
 from netron_export.accuracy.metrics.estimate import EXACT_DB, Estimate, decibels, estimate_in_db, estimate_of
 from netron_export.accuracy.metrics.metric import DB, TOP1, Metric, Outputs, Sums
 from netron_export.accuracy.metrics.outputs import Expected, Output

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from netron_export.accuracy.findings import Figures, figures_part
-from netron_export.accuracy.metrics.comparison import RESHAPED
+from netron_export.accuracy.findings import RESHAPED, Figures, figures_part
 from netron_export.accuracy.metrics.estimate import Estimate
 from netron_export.reports.blame.figures import db_text, named_value
 from netron_export.reports.blame.gate import Gate
