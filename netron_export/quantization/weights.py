@@ -134,12 +134,20 @@ def _gives_floats(node: NodeDesc) -> bool:
     return bool(node.outputs) and is_float(node.outputs[0].precision)
 
 
+def multiplies_integers(node: NodeDesc) -> bool:
+    is_product = node.node_type in ("MatMul", "Convolution", "GroupConvolution")
+    return is_product and all(port.precision == "i32" for port in (*node.inputs, *node.outputs))
+
+
 def _is_weight(port: PortDesc, stored: Stored, node: NodeDesc, op: Op) -> bool:
     if op.looks_up and (len(stored.shape or port.shape) < 2 or _FIXED_TABLE.search(stored.constant.name)):
         return False
     if stored.holds_indices and not stored.opaque:
-        # Integers that a layer turns into floats are packed weights, not a table of indices.
-        return _gives_floats(node) and stored.precision == "i32" and is_matrix(port.shape)
+        # Integers that a layer turns into floats are packed weights, not a table of indices. So are those that
+        # it multiplies with: OpenVINO widens the weights of ONNX's integer operators.
+        return (
+            (_gives_floats(node) or multiplies_integers(node)) and stored.precision == "i32" and is_matrix(port.shape)
+        )
     return True
 
 

@@ -12,6 +12,7 @@ from netron_export.graph.dtypes import UNKNOWN, elements, shape_text, type_text,
 from netron_export.graph.scheme import FLOAT, Status
 from netron_export.matching.attributes import Settings
 from netron_export.matching.skeleton import family, operand_ids, plain_type
+from netron_export.quantization.weights import multiplies_integers
 from netron_export.reports.diff import older, schemes
 from netron_export.reports.diff.schemes import NONE
 
@@ -60,6 +61,8 @@ class Pair:
         if version < 3:
             was, now = older.corrected_statuses(old, new, was, now)
         if version < 3 and schemes.is_combined(was) != schemes.is_combined(now):
+            was = now = None
+        if version < 4 and multiplies_integers(old) and multiplies_integers(new):  # it made no layer
             was = now = None
         self.statuses = was, now
         # Where it is not the same, the status stands for all that comes with it: types, scales, an integer operator.

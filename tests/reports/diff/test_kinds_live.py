@@ -2,15 +2,17 @@
 
 import base64
 import gzip
+import io
 import re
 
+import numpy as np
 import onnx
 import openvino as ov
 import pytest
 import torch
 from torch import nn
 
-from netron_export import diff, save
+from netron_export import check, diff, save, summarize
 from netron_export.cli import main
 from tests import onnx_zoo, torch_zoo
 
@@ -112,3 +114,19 @@ def test_another_status_is_a_difference(models, tmp_path):
 def test_a_dynamically_quantized_model_equals_its_conversion(tmp_path):
     quantized = onnx_zoo.dynamic(onnx_zoo.mlp(), tmp_path)
     assert not diff(quantized, ov.Core().read_model(quantized.SerializeToString(), b""))
+
+
+def test_integer_products_that_openvino_widened_are_unknown_and_not_removed():
+    weight = onnx.numpy_helper.from_array(np.arange(-32, 32, dtype=np.int8).reshape(8, 8), "w")
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        model (float[2, 8] x) => (float[2, 8] y) {
+            rounded, scale, zero = DynamicQuantizeLinear(x)
+            [product] sums = MatMulInteger(rounded, w, zero)
+            floats = Cast<to = 1>(sums)
+            y = Mul(floats, scale)
+        }""")
+    model.graph.initializer.append(weight)
+    converted = ov.convert_model(io.BytesIO(model.SerializeToString()))
+    assert summarize(converted).to_dict()["statuses"] == {"unknown": 1}
+    assert "W8A8 → unknown" in str(diff(model, converted))
+    assert not check(converted, no_float=True)
