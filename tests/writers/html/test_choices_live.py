@@ -92,6 +92,17 @@ def test_each_trial_of_tune_has_its_code(narrow):
             assert summarize(made).to_dict()["total_bytes"] == trial["bytes"]
 
 
+@pytest.mark.parametrize(("step", "is_spread"), [(1, False), (10**6, True)])
+def test_sizes_that_print_alike_stand_above_each_other(narrow, step, is_spread):
+    case = faults.case("gemm_qdq")
+    tuning = tune(case.original, case.samples, threshold=60)
+    results = tuning._tuned.trials.results
+    results[:] = [trial._replace(bytes=10**8 + at * step) for at, trial in enumerate(results)]
+    with narrow(tuning) as page:
+        places = [mark.get_attribute("transform").split()[0] for mark in page.locator(".mark").all()]
+    assert len(places) > 1 and len(set(places)) == (len(places) if is_spread else 1)
+
+
 def two_outputs(noise):
     """Return a model whose second output is off by a share of itself."""
     net = onnx_zoo.Net([faults.ROWS, 32])

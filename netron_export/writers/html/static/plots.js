@@ -32,12 +32,15 @@ export function curve({ y_title, choices }, onChoice) {
     const points = choices.filter((choice) => choice.value !== null);
     const [left, right, top, bottom] = [58, WIDTH - 10, 26, 104];
     const along = (axis) => points.map((point) => point[axis]);
-    const [x, y] = [scale(along('bytes'), left + 10, right), scale(along('value'), bottom - 8, top)];
     const ends = (axis) => {
         const sorted = [...points].sort((one, other) => one[axis] - other[axis]);
         return [sorted[0], sorted.at(-1)];
     };
     const [first, last] = ends('bytes');
+    // A difference too small to print is not stretched across the axis.
+    const isOneSize = first.size_text === last.size_text;
+    const x = scale(isOneSize ? [first.bytes] : along('bytes'), left + 10, right);
+    const y = scale(along('value'), bottom - 8, top);
     const repairs = points.filter((point) => point.role === 'repair');
     const line = [...points.filter((point) => repairs.length && point.role === 'own'), ...repairs];
     const roles = Object.keys(SIGNS).filter((role) => points.some((point) => point.role === role));
@@ -56,7 +59,7 @@ export function curve({ y_title, choices }, onChoice) {
         shape('polyline', { points: line.map((point) => `${x(point.bytes)},${y(point.value)}`).join(' ') }),
         label(0, 10, 'start', y_title, 'aside'),
         shape('text', { x: WIDTH, y: 10, 'text-anchor': 'end' }, ...legend),
-        ...(first.bytes === last.bytes
+        ...(isOneSize
             ? [label((left + right) / 2, bottom + 14, 'middle', `weights: ${first.size_text}`)]
             : [
                   label((left + right) / 2, bottom + 14, 'middle', 'weights', 'aside'),
