@@ -167,8 +167,8 @@ class Analysis:
         """Return the rows of the largest lookup table, for each of which a language model gives a score."""
         tables = [(0, 0)]
         for node in network.shown:
-            for port in node.view.inputs:
-                if node.op.looks_up and port.port_id in node.op.weights and port.constant and len(port.shape) == 2:
+            for port in node.weight_ports:
+                if node.op.looks_up and len(port.shape) == 2:
                     tables.append((int(port.shape[0]), int(port.shape[1])))
         words, width = max(tables)
         return words if words != width else 0

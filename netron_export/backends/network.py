@@ -86,6 +86,10 @@ class Node:
         return has_weights(self.view)
 
     @property
+    def weight_ports(self) -> list[PortDesc]:
+        return [port for port in self.view.inputs if port.constant and port.port_id in self.op.weights]
+
+    @property
     def output(self) -> Tensor:
         return Tensor(self)
 

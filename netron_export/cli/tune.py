@@ -27,11 +27,11 @@ def inputs_of(args: Namespace) -> list[Path]:
 
 def tuned_and_saved(args: Namespace) -> Tuning:
     pictures = [] if args.output is None else [args.output]
-    check_model(Path(args.save), model_file(Path(args.original)), inputs_of(args), pictures)
-    target = Path(args.save)
+    target, original, inputs = Path(args.save), model_file(Path(args.original)), inputs_of(args)
+    check_model(target, original, inputs, pictures)
     type_file = target.with_suffix(".types.txt")
     if is_checkpoint(target):
-        check_type_list(type_file, inputs_of(args))
+        check_type_list(type_file, inputs)
     goal = {"threshold": args.threshold, "size": args.size}
     report = netron_export.tune(
         args.original,

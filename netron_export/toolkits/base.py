@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
 from importlib.util import find_spec
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from netron_export.graph.desc import NodeDesc, has_weights, source_type, walk
 from netron_export.graph.scheme import Scheme
-from netron_export.toolkits.recipe import Excluded, Recipe, arguments_source
+from netron_export.toolkits.recipe import Excluded, Recipe, arguments_source, list_lines
 
 if TYPE_CHECKING:
     from netron_export.backends.base import Backend
@@ -175,20 +175,11 @@ class Toolkit:
         """Return the code of the argument that leaves these layers out."""
         if self.keyword == "ignored_scope":
             return ignored_scope_code(names)
-        return f"{self.keyword} = [\n" + "".join(f"    {name!r},\n" for name in names) + "]"
+        return "\n".join(list_lines(self.keyword, names))
 
 
 def left_out_words(names: Sequence[str]) -> str:
     return f"{names[0]} in float" if len(names) == 1 else f"{len(names)} layers in float"
-
-
-def finer_weights(fault: Fault, smaller_groups: Recipe, more_bits: Recipe) -> Iterator[Setting]:
-    """Yield the settings against the rounding of weights with under 8 bits."""
-    narrow = [layer.scheme for layer in fault.layers if layer.scheme and layer.scheme.bits < 8]
-    if narrow and all(not 0 < scheme.group_size <= 32 for scheme in narrow):
-        yield Setting(smaller_groups, "Smaller groups need more scales, so the model grows a little.")
-    if narrow:
-        yield Setting(more_bits, "That about doubles the weights. Leave out the arguments that are for 4 bits.")
 
 
 class FilteringToolkit(Toolkit):
@@ -208,9 +199,5 @@ class FilteringToolkit(Toolkit):
     def exclusion_source(self, names: Sequence[str], models: Quantization) -> str:
         lines = [f"def filter_fn({self.filter_parameters}):", f"    # {self.filter_use.format('filter_fn')}"]
         lines += ["    import torch", ""] if "torch." in self.filter_test else []
-        lines += [
-            "    in_float = [",
-            *[f"        {name!r}," for name in self._with_float_layers(names, models)],
-            "    ]",
-        ]
+        lines += [f"    {line}" for line in list_lines("in_float", self._with_float_layers(names, models))]
         return "\n".join([*lines, f"    return {self.filter_test} in_float"])

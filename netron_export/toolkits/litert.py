@@ -21,7 +21,7 @@ from netron_export.toolkits.base import (
     Setting,
     Toolkit,
 )
-from netron_export.toolkits.recipe import Excluded, Name, Recipe, arguments_source, function_source, source
+from netron_export.toolkits.recipe import Excluded, Name, Recipe, arguments_source, function_source, list_lines, source
 
 # These keys of a recipe are no arguments of the quantizer's, but lines of the code.
 _IN_FLOAT, _BY_LAYER, _FLOAT_ENDS, _SIGNATURE, _MIN_MAX = _OWN_KEYS = (
@@ -97,7 +97,7 @@ def _arguments(recipe: Recipe) -> dict[str, Any]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return "in_float = [\n" + "".join(f"    {name!r},\n" for name in names) + "]"
+    return "\n".join(list_lines("in_float", names))
 
 
 class _LiteRt(Toolkit):

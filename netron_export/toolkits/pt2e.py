@@ -14,8 +14,8 @@ from netron_export.backends.base import Backend
 from netron_export.graph.desc import NodeDesc
 from netron_export.graph.dtypes import elements
 from netron_export.toolkits.base import ANY_CAUSE, CLIPPING, INPUTS, LIKE_THESE, Fault, Quantization, Setting, Sharing
-from netron_export.toolkits.pytorch import RUNTIME, TorchToolkit, in_float_lines, in_torch
-from netron_export.toolkits.recipe import Excluded, Recipe, arguments_source, function_source, source
+from netron_export.toolkits.pytorch import RUNTIME, TorchToolkit, in_torch
+from netron_export.toolkits.recipe import Excluded, Recipe, arguments_source, function_source, list_lines, source
 
 _PT2E = "torchao.quantization.pt2e"
 _WITHOUT_WEIGHTS = "aten.add.Tensor", "aten.mul.Tensor", "aten.cat.default", "aten.adaptive_avg_pool2d.default"
@@ -215,7 +215,7 @@ class _Quantizer(Pt2e):
             f"from {_PT2E}.quantize_pt2e import convert_pt2e, prepare_pt2e",
         ]
         if names := recipe.get("in_float"):
-            lines += [*in_float_lines(names), "for node in module.graph.nodes:"]
+            lines += [*list_lines("in_float", names), "for node in module.graph.nodes:"]
             lines += [
                 "    if node.name in in_float:  # the quantizer passes over what is marked",
                 f"        {self.mark}",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from netron_export.backends.base import Backend
 from netron_export.toolkits.base import FilteringToolkit, Quantization, Setting, left_out_words
-from netron_export.toolkits.recipe import Excluded, Recipe, source
+from netron_export.toolkits.recipe import Excluded, Recipe
 
 if TYPE_CHECKING:
     from netron_export.backends.torch.backend import TorchBackend
@@ -17,10 +17,6 @@ RUNTIME = "PyTorch"
 
 def in_torch(backend: Backend) -> TorchBackend:
     return cast("TorchBackend", backend)
-
-
-def in_float_lines(names: Sequence[str]) -> list[str]:
-    return ["in_float = [", *[f"    {source(name)}," for name in names], "]"]
 
 
 class TorchToolkit(FilteringToolkit):

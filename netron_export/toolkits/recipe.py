@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,6 +77,11 @@ def arguments_source(recipe: Recipe) -> str:
     if not all(key.isidentifier() for key in recipe):
         raise TypeError("a recipe's keys must be identifiers")
     return ", ".join(f"{key}={source(value)}" for key, value in recipe.items() if value is not DROPPED)
+
+
+def list_lines(variable: str, names: Iterable[str]) -> list[str]:
+    """Return the assignment of some layers' names, each on a line of its own."""
+    return [f"{variable} = [", *[f"    {source(name)}," for name in names], "]"]
 
 
 def imports(value: Any) -> Iterator[str]:

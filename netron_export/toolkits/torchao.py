@@ -17,8 +17,8 @@ from netron_export.graph.desc import NodeDesc
 from netron_export.graph.scheme import Scheme
 from netron_export.readers.torch.stated import is_subclass
 from netron_export.toolkits.base import ANY_CAUSE, INPUTS, Fault, Quantization, QuantizedLayer, Setting
-from netron_export.toolkits.pytorch import RUNTIME, TorchToolkit, in_float_lines, in_torch
-from netron_export.toolkits.recipe import DROPPED, Call, Excluded, Name, Recipe, function_source, source
+from netron_export.toolkits.pytorch import RUNTIME, TorchToolkit, in_torch
+from netron_export.toolkits.recipe import DROPPED, Call, Excluded, Name, Recipe, function_source, list_lines, source
 
 _MODULE, _LINEAR = "torchao.quantization", "FullyConnected"
 _W8, _A8W8 = "Int8WeightOnlyConfig", "Int8DynamicActivationInt8WeightConfig"
@@ -192,7 +192,7 @@ class Quantize(TorchToolkit):
         configs = {"_default": recipe["config"], **recipe.get("own", {})}
         lines = ["configs = {", *[f"    {source(name)}: {source(one)}," for name, one in configs.items()], "}"]
         if names := recipe.get("in_float"):
-            lines += [*in_float_lines(names), "configs.update(dict.fromkeys(in_float, None))"]
+            lines += [*list_lines("in_float", names), "configs.update(dict.fromkeys(in_float, None))"]
         if recipe.get("is_exported"):
             lines += ["model = copy.deepcopy(model)", _IN_A_GRAPH]
             needed = "import torch"

@@ -9,19 +9,8 @@ from netron_export.backends.base import Backend, Optimization, Program
 from netron_export.backends.network import Tensor
 from netron_export.errors import NotTwinsError
 from netron_export.graph.desc import GraphDesc
+from netron_export.matching.ends import pair_names
 from netron_export.samples.inputs import Array, Input, Sample, fits, np
-
-
-def pair_names(first: Sequence[Sequence[str]], second: Sequence[Sequence[str]]) -> dict[int, int]:
-    """Return the places of the inputs or outputs that belong together: by name, and the rest by their order."""
-    pairs: dict[int, int] = {}
-    for at, names in enumerate(first):
-        same = [other for other, theirs in enumerate(second) if {*names} & {*theirs} and other not in pairs.values()]
-        if same:
-            pairs[at] = same[0]
-    left = [other for other in range(len(second)) if other not in pairs.values()]
-    pairs |= zip([at for at in range(len(first)) if at not in pairs], left, strict=False)
-    return dict(sorted(pairs.items()))
 
 
 def shared_inputs(reference: Backend, candidate: Backend) -> list[Input]:

@@ -17,6 +17,7 @@ from netron_export.accuracy.metrics.outputs import Expected, Output, plain_outpu
 from netron_export.accuracy.metrics.padding import Tokens, real_tokens, token_axis, with_other_padding
 from netron_export.backends.base import Backend, Optimization, Program, tensor_reader
 from netron_export.errors import EditError, ExportError, NotTwinsError
+from netron_export.matching.ends import pair_names
 from netron_export.samples.inputs import Array, Sample, np
 from netron_export.support import progress
 
@@ -49,14 +50,8 @@ def output_order(reference: Backend, candidate: Backend) -> list[int]:
     """Return the candidate's output for each of the reference's. Programs ask by name, so names count first."""
     if len(reference.outputs) != len(candidate.outputs):
         raise NotTwinsError(f"they have {len(reference.outputs)} and {len(candidate.outputs)} outputs")
-    left = {at: {name for name in names if not _MADE_UP.fullmatch(name)} for at, names in enumerate(candidate.outputs)}
-    by_name = {}
-    for number, names in enumerate(reference.outputs):
-        if (same := next((at for at in left if left[at].intersection(names)), None)) is not None:
-            by_name[number] = same
-            del left[same]
-    others = iter(left)
-    return [by_name[number] if number in by_name else next(others) for number in range(len(reference.outputs))]
+    named = [[name for name in names if not _MADE_UP.fullmatch(name)] for names in candidate.outputs]
+    return list(pair_names(reference.outputs, named).values())
 
 
 def ordered_program(reference: Backend, candidate: Backend, disabled: Collection[Optimization] = ()) -> Program:

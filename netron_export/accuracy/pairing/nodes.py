@@ -22,7 +22,7 @@ def _node_name(node: Node) -> str:
 
 def _weight_name(node: Node) -> str:
     """Return the name of a layer's weight, which it has also where the node has none."""
-    names = [port.constant.name for port in node.view.inputs if port.constant and port.port_id in node.op.weights]
+    names = [port.constant.name for port in node.weight_ports if port.constant]
     return inserted.float_weight_name(names[0]) if names and node.has_weights else ""
 
 
@@ -33,8 +33,7 @@ def _by_unique(network: Network, name_of: Callable[[Node], str]) -> dict[str, No
 
 
 def _weight_count(node: Node) -> int:
-    ports = [port for port in node.view.inputs if port.constant and port.port_id in node.op.weights]
-    return max([elements(port.shape) for port in ports], default=0)
+    return max([elements(port.shape) for port in node.weight_ports], default=0)
 
 
 def _are_alike(first: Node, second: Node) -> bool:

@@ -99,9 +99,10 @@ class Extent(NamedTuple):
 def extent_of(network: Network) -> Extent:
     count = 0
     for node in network.shown:
-        ports = [port for port in node.view.inputs if port.constant and port.port_id in node.op.weights]
         is_narrow = node.status and (node.status.weight_bits or node.status.is_unknown)
-        count += sum(elements(port.shape) for port in ports if is_narrow or port.precision in ("f16", "bf16"))
+        count += sum(
+            elements(port.shape) for port in node.weight_ports if is_narrow or port.precision in ("f16", "bf16")
+        )
     statuses = sorted(node.status.text for node in network.shown if node.status and node.has_weights)
     bits = max((node.status.activation_bits for node in network.shown if node.status), default=0)
     return Extent(weight_bytes(network), count, tuple(statuses), bits)

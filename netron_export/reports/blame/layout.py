@@ -261,9 +261,10 @@ def parts_as_ready(analysis: Analysis, spelling: Spelling, gate: Gate | None) ->
     yield _causes(analysis)
     yield _repair(analysis)
     yield trials_part(analysis.trials, analysis.metric.name, analysis.bytes)
-    advice = [] if analysis.is_stopped else [*trial_advice(analysis), *layer_advice(analysis, spelling)]
-    if not leads_with_trial(analysis) and advice:
-        advice = [*layer_advice(analysis, spelling), *trial_advice(analysis)]
+    advice = []
+    if not analysis.is_stopped:
+        of_trials, of_layers = list(trial_advice(analysis)), layer_advice(analysis, spelling)
+        advice = of_trials + of_layers if leads_with_trial(analysis) else of_layers + of_trials
     gist, rest = [*map(Text, [*advice[:1], *deployed_advice(analysis)])], [*map(Text, advice[1:])]
     yield _not_measured(analysis)
     yield _advice(analysis, gist, rest)

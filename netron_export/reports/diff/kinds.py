@@ -14,6 +14,7 @@ from netron_export.graph import notes
 from netron_export.graph.desc import UNRANKED, Dim, GraphDesc, NodeDesc, PortDesc, clone, source_type, walk
 from netron_export.graph.dtypes import UNKNOWN, shape_text
 from netron_export.graph.topology import Topology
+from netron_export.matching.ends import pair_names
 from netron_export.matching.interface import names_of_ends
 from netron_export.matching.skeleton import Skeleton, skeleton_of
 from netron_export.reports.diff.changes import Comparison
@@ -79,20 +80,6 @@ def _ends(graph: GraphDesc, node_type: str, kind: str) -> list[_End]:
     return ends
 
 
-def _paired_ends(old: list[_End], new: list[_End]) -> dict[int, int]:
-    """Pair by name, and the rest in their order."""
-    forth: dict[int, int] = {}
-    free = list(range(len(new)))
-    for at, end in enumerate(old):
-        for twin in free:
-            if set(end.names) & set(new[twin].names):
-                forth[at] = twin
-                free.remove(twin)
-                break
-    rest = [at for at in range(len(old)) if at not in forth]
-    return forth | dict(zip(rest, free, strict=False))
-
-
 def _fixed(size: Dim) -> int | None:
     return size if isinstance(size, int) and size >= 0 else None
 
@@ -141,7 +128,7 @@ def compare_kinds(before: GraphDesc, after: GraphDesc, kinds: tuple[str, ...]) -
     old_nodes, new_nodes = comparison.old.nodes.copy(), comparison.new.nodes.copy()
     for node_type in ops.INPUT, ops.OUTPUT:
         old, new = _ends(before, node_type, kinds[0]), _ends(after, node_type, kinds[1])
-        forth = _paired_ends(old, new)
+        forth = pair_names([end.names for end in old], [end.names for end in new])
         for at, end in enumerate(old):
             if at not in forth:
                 comparison.removed.append(_appended(old_nodes, end))

@@ -19,7 +19,6 @@ from netron_export.toolkits.recipe import Call, Excluded, Name, Recipe, merged, 
 OPENVINO, ONNX, PYTORCH = "OpenVINO", "ONNX Runtime", "PyTorch"
 PRODUCTS = "MatMul", "FullyConnected"
 _QUANTIZABLE = *PRODUCTS, "Convolution", "GroupConvolution", "Gather"
-# Older releases of openvino_telemetry hear only the second, and only when they start.
 
 
 def _scope(**keywords: Any) -> Recipe:
